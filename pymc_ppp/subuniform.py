@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from pymc_ppp.convex_order.order_test import ConvexOrderTest, integrated_cdf, order_test
+from pymc_ppp.convex_order.realization import Realization, cut_unit_interval
+from pymc_ppp.convex_order.tail_bound import law_bound
 from pymc_ppp.core.numbers import real_array, unit_array
 from pymc_ppp.core.options import require_choice, require_count
-from pymc_ppp.core.order_test import ConvexOrderTest, integrated_cdf, order_test
-from pymc_ppp.core.realization import Realization, cut_unit_interval
-from pymc_ppp.core.tail_bound import law_bound
 from pymc_ppp.core.tails import Array
 
 __all__ = ["cdf_bound", "convex_order_test", "idf", "realize", "worst_case"]

@@ -3,8 +3,29 @@ from pathlib import Path
 
 import pymc_ppp as ppp
 
-LAYERS = ["core", "subuniform", "fit", "likelihoods", "refit", "statistics", "results", "analyses"]
-LAYERS += ["plots", "newcomb", "__init__", "demo", "cli", "__main__"]
+LAYERS = [
+    "core",
+    "convex_order",
+    "subuniform",
+    "distributions",
+    "fit",
+    "models",
+    "results",
+    "engine",
+    "statistics",
+    "design",
+    "residuals",
+    "checks",
+    "invariant",
+    "calibration",
+    "analyses",
+    "plots",
+    "newcomb",
+    "__init__",
+    "demo",
+    "cli",
+    "__main__",
+]
 PUBLIC = """
     pvalue pointwise check calibrate invariant_pvalue correct combine fisher_bounds subuniform
     Statistic PValues Report Combined Calibration InvariantPValue from_datatree
@@ -34,7 +55,8 @@ def test_imports_point_down():
 
 
 def test_the_mathematics_needs_no_labelled_arrays_and_no_pymc():
-    used = {name.split(".")[0] for layer, name in imports() if layer in ("core", "subuniform")}
+    mathematics = LAYERS[: LAYERS.index("fit")]
+    used = {name.split(".")[0] for layer, name in imports() if layer in mathematics}
     assert "numpy" in used and not used & {"xarray", "pandas", "pymc", "pytensor"}
 
 

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.analyses.averaging import Settings
 from pymc_ppp.analyses.pvalue import MAX_REPLICATES, measured
-from pymc_ppp.analyses.reference import ReferenceJob, Refit, tails_of, without_draws
-from pymc_ppp.analyses.subjects import notes_of, seed_of, subjects_of
-from pymc_ppp.core.calibration import Estimate, calibrated, folded, longest_chain
+from pymc_ppp.calibration.estimate import Estimate, calibrated, folded, longest_chain
+from pymc_ppp.calibration.reference import ReferenceJob, Refit, tails_of, without_draws
+from pymc_ppp.calibration.tasks import run_all
 from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
 from pymc_ppp.core.options import require_choice, require_count, require_level
 from pymc_ppp.core.tails import Array
-from pymc_ppp.fit.cells import cells_of
+from pymc_ppp.engine.averaging import Settings
+from pymc_ppp.engine.request import notes_of, responses_of, seed_of
 from pymc_ppp.fit.source import Fit, open_fit
-from pymc_ppp.likelihoods.protocol import Likelihood
-from pymc_ppp.likelihoods.resolve import is_model_of, likelihoods_of, model_or_context
-from pymc_ppp.refit.tasks import run_all
+from pymc_ppp.fit.strata import strata_of
+from pymc_ppp.models.protocol import Likelihood
+from pymc_ppp.models.resolve import is_model_of, likelihoods_of, model_or_context
 from pymc_ppp.results.calibration import DATASET, Calibration
-from pymc_ppp.statistics.choosing import ESTIMATORS, MODEL_NAMES, measures_of, pools_groups
+from pymc_ppp.statistics.choosing import ESTIMATORS, MODEL_NAMES, discrepancies_of, pools_groups
 from pymc_ppp.statistics.named import parse_statistics
 
 REFERENCES = ("posterior", "prior")
@@ -110,31 +110,31 @@ def calibrate(
     require_count("replicates", replicates, 1, MAX_REPLICATES)
     parsed = parse_statistics(statistics, MODEL_NAMES)
     settings = Settings(alternative, ties, replicates, seed_of(random_seed), progressbar)
-    from pymc_ppp.refit.refitter import Refitter
+    from pymc_ppp.calibration.refitter import Refitter
 
     with open_fit(data, group, sample_dims) as fit:
-        subjects = subjects_of(fit, model, var_names, filter_vars, coords, data_pairs)
+        responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs)
         likelihoods = _simulable_likelihoods(model, fit)
         grouping = None if pools_groups(parsed) else by
-        cells = [cells_of(it.variable, grouping, dim, it.fit.constants) for it in subjects]
+        strata = [strata_of(it.variable, grouping, dim, it.fit.constants) for it in responses]
         variables, needed = {}, []
-        for i, (subject, own) in enumerate(zip(subjects, cells, strict=True)):
-            measures = measures_of(parsed, subject, own, estimator, by)
+        for i, (response, own) in enumerate(zip(responses, strata, strict=True)):
+            discrepancies = discrepancies_of(parsed, response, own, estimator, by)
             seeded = settings.of_variable(i)
-            variables[subject.name] = measured(subject, measures, own, seeded)
-            needed += [str(array.name) for it in measures for array in it.inputs.values()]
+            variables[response.name] = measured(response, discrepancies, own, seeded)
+            needed += [str(array.name) for it in discrepancies for array in it.inputs.values()]
         observed, wanted = tails_of(variables.values()), _wanted_tails(variables)
         _require_room(wanted.shape[1], datasets)
         refitter = Refitter(model, fit, likelihoods, needed, reference == "prior")
         rng = np.random.default_rng([settings.seed, MAX_DATASETS])
         count = int(np.prod([fit.parameters.sizes[name] for name in fit.sample_dims]))
         draws = refitter.fitted_draws(model, fit, rng.permutation(count)[:datasets])
-        light = [without_draws(subject) for subject in subjects]
+        light = [without_draws(response) for response in responses]
     starts = [dict(zip(draws, it, strict=True)) for it in zip(*draws.values(), strict=True)]
     refitter.tune(starts[0], target_accept, rng.spawn(1)[0])
     targets, longest = np.where(wanted, observed.value, np.nan), longest_chain(datasets)
-    job = ReferenceJob(refitter, light, cells, parsed, estimator, by, settings, targets, longest)
-    notes = notes_of(subjects, var_names) + _caveats(likelihoods)
+    job = ReferenceJob(refitter, light, strata, parsed, estimator, by, settings, targets, longest)
+    notes = notes_of(responses, var_names) + _caveats(likelihoods)
     notes += _disagreement(observed, job.pilot(rng))
     items = [(number, starts[number % len(starts)]) for number in range(datasets)]
     refits = run_all(job, items, executor, progressbar)
@@ -185,8 +185,9 @@ def _simulable_likelihoods(model: Any, fit: Fit) -> list[Likelihood]:
 
 def _caveats(likelihoods: Sequence[Likelihood]) -> list[str]:
     """A flat prior does a posterior reference no harm, but the other caveats carry over."""
-    clauses = dict.fromkeys(text for it in likelihoods for text in it.caveats)
-    return [f"Take care: {text}." for text in clauses if not text.endswith("is flat")]
+    clauses = dict.fromkeys(caveat for it in likelihoods for caveat in it.caveats)
+    doubts = [it for it in clauses if it.status == "unproven" and it.premise != "prior"]
+    return [f"Take care: {caveat.text}." for caveat in doubts]
 
 
 def _wanted_tails(variables: Mapping[str, xr.Dataset]) -> Array:

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ppp.analyses.averaging import Settings
 from pymc_ppp.analyses.diagnosis import described, precedence, residuals_of
 from pymc_ppp.analyses.pvalue import measured
-from pymc_ppp.analyses.subjects import guarantee_of, notes_of, seed_of, subjects_of
 from pymc_ppp.core.multiple import holm
 from pymc_ppp.core.options import require_level
-from pymc_ppp.fit.cells import cells_of
+from pymc_ppp.engine.averaging import Settings
+from pymc_ppp.engine.request import guarantee_of, notes_of, responses_of, seed_of
+from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
+from pymc_ppp.fit.strata import strata_of
 from pymc_ppp.results.pvalues import MISFIT, NO_MISFIT, TOO_FEW, PValues, least_corrected
 from pymc_ppp.results.report import Line, Report
 from pymc_ppp.statistics.battery.design import Design, design_of
 from pymc_ppp.statistics.battery.plan import battery_of
-from pymc_ppp.statistics.subject import Subject
 
 FEWEST_REPLICATES = 4000
 NO_MODEL = (
@@ -32,7 +32,7 @@ PRIOR_CHECK = (
 
 
 class _Checked(NamedTuple):
-    subject: Subject
+    response: Response
     design: Design
     rows: xr.Dataset
     shares: list[float]
@@ -103,15 +103,15 @@ def check(
     require_level("alpha", alpha)
     settings = Settings(seed=seed_of(random_seed), progressbar=progressbar)
     with open_fit(data, group, sample_dims) as fit:
-        subjects = subjects_of(fit, model, var_names, filter_vars, coords, data_pairs)
-        designs = [design_of(subject, by, covariates, order) for subject in subjects]
+        responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs)
+        designs = [design_of(response, by, covariates, order) for response in responses]
         checked = {
-            subject.name: _run(subject, design, settings.of_variable(i))
-            for i, (subject, design) in enumerate(zip(subjects, designs, strict=True))
+            response.name: _run(response, design, settings.of_variable(i))
+            for i, (response, design) in enumerate(zip(responses, designs, strict=True))
         }
     variables = {name: it.rows for name, it in checked.items()}
-    notes = tuple(notes_of(subjects, var_names))
-    checks = PValues(variables, False, "mid", "arbitrary", guarantee_of(subjects), notes)
+    notes = tuple(notes_of(responses, var_names))
+    checks = PValues(variables, False, "mid", "arbitrary", guarantee_of(responses), notes)
     table = checks.summary()
     lines = _lines(table, checked, alpha)
     p = min(line.p_adjusted for line in lines)
@@ -122,25 +122,25 @@ def check(
         checks,
         lines,
         {name: it.residuals for name, it in checked.items()},
-        (PRIOR_CHECK,) if fit.is_prior else (NO_MODEL,) if subjects[0].likelihood is None else (),
+        (PRIOR_CHECK,) if fit.is_prior else (NO_MODEL,) if responses[0].likelihood is None else (),
     )
 
 
-def _run(subject: Subject, design: Design, settings: Settings) -> _Checked:
-    cells = cells_of(subject.variable, None, None, subject.fit.constants)
-    measures, shares = zip(*battery_of(subject, design, cells), strict=True)
-    if subject.likelihood is not None:
-        kept = int(np.clip(2**16 // len(subject.variable.values), 40, 400))
-        repeats = -(-FEWEST_REPLICATES // subject.plan({})[1].count)
+def _run(response: Response, design: Design, settings: Settings) -> _Checked:
+    strata = strata_of(response.variable, None, None, response.fit.constants)
+    discrepancies, shares = zip(*battery_of(response, design, strata), strict=True)
+    if response.likelihood is not None:
+        kept = int(np.clip(2**16 // len(response.variable.values), 40, 400))
+        repeats = -(-FEWEST_REPLICATES // response.plan({})[1].count)
         settings = replace(settings, replicates=repeats, kept=kept)
-    rows = measured(subject, measures, cells, settings)
+    rows = measured(response, discrepancies, strata, settings)
     if rows["p"].isnull().all():
         raise ValueError(
-            f"No check of {subject.name!r} is defined: its replicates or parameters are invalid at "
+            f"No check of {response.name!r} is defined: its replicates or parameters are invalid at "
             "every draw. Look for NaN in the fit."
         )
     return _Checked(
-        subject, design, rows, list(shares), residuals_of(subject, design, settings.seed)
+        response, design, rows, list(shares), residuals_of(response, design, settings.seed)
     )
 
 
@@ -153,7 +153,7 @@ def _lines(table: pd.DataFrame, checked: Mapping[str, _Checked], alpha: float) -
     ):
         line, it = Line(index[0], index[1], float(share), float(p), ""), checked[index[0]]
         if p <= alpha:
-            line = described(line, table.loc[line.variable], it.subject, it.design, it.residuals)
+            line = described(line, table.loc[line.variable], it.response, it.design, it.residuals)
         ranked.append((precedence(line, row, it.residuals, table["p_corrected"].min()), line))
     return tuple(line for _, line in sorted(ranked, key=lambda pair: pair[0]))
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from pymc_ppp.analyses.correct import flattened, plain_pvalues
-from pymc_ppp.core.bounds import probability
-from pymc_ppp.core.combination import DEPENDENCES, NEEDS, implies, valid_bounds
+from pymc_ppp.convex_order.bounds import probability
+from pymc_ppp.convex_order.combination import DEPENDENCES, NEEDS, implies, valid_bounds
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array
 from pymc_ppp.results.base import Result

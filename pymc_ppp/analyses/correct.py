@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.core.bounds import doubled
+from pymc_ppp.convex_order.bounds import doubled
 from pymc_ppp.core.numbers import unit_array
 from pymc_ppp.core.tails import Array
 from pymc_ppp.results.base import Result

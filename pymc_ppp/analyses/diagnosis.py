@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.tails import Array
+from pymc_ppp.engine.response import Response
 from pymc_ppp.results.report import Line
 from pymc_ppp.statistics.battery.catalogue import AGAINST_GROUPS, Label
 from pymc_ppp.statistics.battery.checks import pooled
@@ -14,20 +15,19 @@ from pymc_ppp.statistics.battery.design import Design, standardised
 from pymc_ppp.statistics.battery.findings import finding
 from pymc_ppp.statistics.battery.measures import Viewpoint, data_residuals, has_residuals
 from pymc_ppp.statistics.battery.residuals import normal_scores
-from pymc_ppp.statistics.subject import Subject
 
 
-def residuals_of(subject: Subject, design: Design, seed: int) -> xr.Dataset:
-    values = subject.variable.values
+def residuals_of(response: Response, design: Design, seed: int) -> xr.Dataset:
+    values = response.variable.values
     columns: dict[str, Any] = {"observed": values}
     with np.errstate(all="ignore"):
-        if has_residuals(subject):
-            viewpoint = Viewpoint.of(subject, design)
+        if has_residuals(response):
+            viewpoint = Viewpoint.of(response, design)
             draws = np.clip(2**17 // len(values), 4, 100) if design.factors else 1
-            scene = subject.probe(int(draws), seed=seed)
-            residuals = viewpoint.residuals(scene)
+            predictive = response.probe(int(draws), seed=seed)
+            residuals = viewpoint.residuals(predictive)
             if not viewpoint.unordered:
-                columns["fitted"] = np.broadcast_to(scene.law.location()[0], values.shape)
+                columns["fitted"] = np.broadcast_to(predictive.law.location()[0], values.shape)
         else:
             residuals = data_residuals(values[None], design)
         columns["residual"] = residuals.z()[0]
@@ -47,11 +47,11 @@ def residuals_of(subject: Subject, design: Design, seed: int) -> xr.Dataset:
 
 
 def described(
-    line: Line, table: pd.DataFrame, subject: Subject, design: Design, residuals: xr.Dataset
+    line: Line, table: pd.DataFrame, response: Response, design: Design, residuals: xr.Dataset
 ) -> Line:
     """The line with its finding filled in, from its variable's table of checks."""
     label, row = Label.parse(line.statistic) or Label(line.statistic), table.loc[line.statistic]
-    kind = subject.likelihood.kind if subject.likelihood else ""
+    kind = response.likelihood.kind if response.likelihood else ""
     too_large, worst = row["p"] < row["p_lower"], None
     if label.name in AGAINST_GROUPS and label.category is None:
         i = list(design.factors).index(str(label.against or design.by))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.core.bounds import MAX_VALUES, fisher_tails
+from pymc_ppp.convex_order.bounds import MAX_VALUES, fisher_tails
 from pymc_ppp.core.numbers import real_array
 
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pymc_ppp.analyses.invariant_nulls import NULLS, Null, null_of_fit, null_of_sample
-from pymc_ppp.analyses.invariant_picture import picture
-from pymc_ppp.analyses.invariant_simulation import FEWEST_DRAWS, Simulation, simulate
-from pymc_ppp.analyses.subjects import notes_of, seed_of, subjects_of
-from pymc_ppp.core.density_order import (
+from pymc_ppp.core.options import require_count
+from pymc_ppp.engine.request import notes_of, responses_of, seed_of
+from pymc_ppp.fit.source import open_fit
+from pymc_ppp.invariant.density_order import (
     Counted,
     Smoothed,
     Volumes,
@@ -18,8 +17,9 @@ from pymc_ppp.core.density_order import (
     monte_carlo_error,
     share_below,
 )
-from pymc_ppp.core.options import require_count
-from pymc_ppp.fit.source import open_fit
+from pymc_ppp.invariant.nulls import NULLS, Null, null_of_fit, null_of_sample
+from pymc_ppp.invariant.picture import picture
+from pymc_ppp.invariant.simulation import FEWEST_DRAWS, Simulation, simulate
 from pymc_ppp.results.invariant import InvariantPValue
 from pymc_ppp.statistics.named import parse_statistic
 from pymc_ppp.statistics.statistic import Statistic
@@ -108,8 +108,8 @@ def invariant_pvalue(
     if isinstance(data, list | tuple) or hasattr(data, "dtype"):
         raise ValueError(f"A plain sample needs null=: {NULLS}.")
     with open_fit(data, group, sample_dims) as fit:
-        subjects = subjects_of(fit, model, var_names, filter_vars, coords, data_pairs)
-        law, notes = null_of_fit(subjects, draws), notes_of(subjects, var_names)
+        responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs)
+        law, notes = null_of_fit(responses, draws), notes_of(responses, var_names)
         return _result(law, parsed, gradient, seed, progressbar, notes)
 
 

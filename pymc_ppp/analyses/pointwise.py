@@ -7,20 +7,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ppp.analyses.averaging import Outcome, Settings, average
-from pymc_ppp.analyses.labelling import free_name, with_corrected
-from pymc_ppp.analyses.subjects import guarantee_of, notes_of, seed_of, subjects_of
 from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
 from pymc_ppp.core.options import require_choice
-from pymc_ppp.fit.cells import storable
+from pymc_ppp.engine.averaging import Outcome, Settings, average
+from pymc_ppp.engine.discrepancy import Discrepancy
+from pymc_ppp.engine.labelling import free_name, with_corrected
+from pymc_ppp.engine.request import guarantee_of, notes_of, responses_of, seed_of
+from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
-from pymc_ppp.likelihoods.flat import event_size
+from pymc_ppp.fit.strata import storable
+from pymc_ppp.models.flat import event_size
 from pymc_ppp.results.pvalues import PValues
 from pymc_ppp.statistics.choosing import ESTIMATORS, require_estimator, require_replicable
 from pymc_ppp.statistics.functions import PRIOR_REFUSAL
-from pymc_ppp.statistics.measure import Measure
-from pymc_ppp.statistics.observations import rarity_measure, value_measure
-from pymc_ppp.statistics.subject import Subject
+from pymc_ppp.statistics.observations import rarity_discrepancy, value_discrepancy
 
 
 def pointwise(
@@ -80,39 +80,41 @@ def pointwise(
     require_choice("ties", ties, TIE_SHARES)
     settings = Settings(alternative, ties, 1, seed_of(random_seed), progressbar)
     with open_fit(data, group, sample_dims) as fit:
-        subjects = subjects_of(fit, model, var_names, filter_vars, coords, data_pairs, weights)
+        responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs, weights)
         variables = {}
-        for i, subject in enumerate(subjects):
-            measure = _measure(subject, estimator, alternative)
+        for i, response in enumerate(responses):
+            discrepancy = _discrepancy(response, estimator, alternative)
             own = settings.of_variable(i)
-            (outcome,) = average(subject, [measure], len(subject.variable.values), own)
-            variables[subject.name] = _labelled(subject, outcome, measure.labels == ("rarity",))
+            (outcome,) = average(response, [discrepancy], len(response.variable.values), own)
+            variables[response.name] = _labelled(
+                response, outcome, discrepancy.labels == ("rarity",)
+            )
     exact = all(rows["estimator"] == "tail" for rows in variables.values())
     dependence = "conditional" if exact else "arbitrary"
-    notes = tuple(notes_of(subjects, var_names))
-    return PValues(variables, True, ties, dependence, guarantee_of(subjects), notes)
+    notes = tuple(notes_of(responses, var_names))
+    return PValues(variables, True, ties, dependence, guarantee_of(responses), notes)
 
 
-def _measure(subject: Subject, estimator: str, alternative: str) -> Measure:
-    likelihood = subject.likelihood
+def _discrepancy(response: Response, estimator: str, alternative: str) -> Discrepancy:
+    likelihood = response.likelihood
     unordered = likelihood is not None and likelihood.kind in ("categorical", "circular")
     if unordered and alternative in ("greater", "less"):
         raise ValueError(
-            f"The values of {subject.name!r} have no order. Use alternative='density'."
+            f"The values of {response.name!r} have no order. Use alternative='density'."
         )
     if unordered or alternative == "density":
-        if subject.fit.is_prior:
+        if response.fit.is_prior:
             raise ValueError(PRIOR_REFUSAL.format("The density ordering has parameters."))
-        require_replicable(subject)
-        measure = rarity_measure(subject, estimator)
+        require_replicable(response)
+        discrepancy = rarity_discrepancy(response, estimator)
     else:
-        measure = value_measure(subject, estimator)
-    require_estimator(measure, subject, estimator)
-    return measure
+        discrepancy = value_discrepancy(response, estimator)
+    require_estimator(discrepancy, response, estimator)
+    return discrepancy
 
 
-def _labelled(subject: Subject, outcome: Outcome, by_density: bool) -> xr.Dataset:
-    variable, data = subject.variable, subject.variable.data
+def _labelled(response: Response, outcome: Outcome, by_density: bool) -> xr.Dataset:
+    variable, data = response.variable, response.variable.data
     fields = {}
     for name, values in {**with_corrected(outcome.rows), "observed": variable.values}.items():
         whole = np.full(data.size, np.nan if values.dtype.kind == "f" else 0, values.dtype)
@@ -125,20 +127,20 @@ def _labelled(subject: Subject, outcome: Outcome, by_density: bool) -> xr.Datase
     facts = {**outcome.facts, **({"alternative": "density"} if by_density else {})}
     rows = xr.Dataset({**fields, **facts}, {free_name(name): it for name, it in labels.items()})
     selection = {free_name(dim): picks for dim, picks in variable.selection.items()}
-    within = _event_dims(subject) if by_density else []
+    within = _event_dims(response) if by_density else []
     if within:  # one row for each joint observation
         rows["observed"] = rows["observed"] * np.nan
     return rows.isel({**selection, **{free_name(dim): 0 for dim in within}}, drop=True)
 
 
-def _event_dims(subject: Subject) -> list[Any]:
+def _event_dims(response: Response) -> list[Any]:
     """The data's dimensions that run within one joint observation."""
-    likelihood = subject.likelihood
+    likelihood = response.likelihood
     assert likelihood is not None
     if not likelihood.event_ndim:
         return []
-    events = likelihood.cells // event_size(likelihood)
-    dims = subject.variable.data.dims
+    events = likelihood.positions // event_size(likelihood)
+    dims = response.variable.data.dims
     return [
         dim for i, dim in enumerate(dims) if events.shape[i] > 1 and not np.ptp(events, i).any()
     ]

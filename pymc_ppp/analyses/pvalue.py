@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.analyses.averaging import Settings, average
-from pymc_ppp.analyses.labelling import statistic_rows
-from pymc_ppp.analyses.subjects import guarantee_of, notes_of, seed_of, subjects_of
 from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
 from pymc_ppp.core.options import require_choice, require_count
-from pymc_ppp.fit.cells import Cells, cells_of
+from pymc_ppp.engine.averaging import Settings, average
+from pymc_ppp.engine.discrepancy import Discrepancy
+from pymc_ppp.engine.labelling import statistic_rows
+from pymc_ppp.engine.request import guarantee_of, notes_of, responses_of, seed_of
+from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
+from pymc_ppp.fit.strata import Strata, strata_of
 from pymc_ppp.results.pvalues import PValues
-from pymc_ppp.statistics.choosing import ESTIMATORS, MODEL_NAMES, measures_of, pools_groups
-from pymc_ppp.statistics.measure import Measure
+from pymc_ppp.statistics.choosing import ESTIMATORS, MODEL_NAMES, discrepancies_of, pools_groups
 from pymc_ppp.statistics.named import parse_statistics
-from pymc_ppp.statistics.subject import Subject
 
 MAX_REPLICATES = 10_000
 MAX_ROWS = 5_000_000
@@ -120,37 +120,43 @@ def pvalue(
     pooled = pools_groups(parsed)
     settings = Settings(alternative, ties, replicates, seed_of(random_seed), progressbar)
     with open_fit(data, group, sample_dims) as fit:
-        subjects = subjects_of(fit, model, var_names, filter_vars, coords, data_pairs, weights)
-        if replicates > 1 and subjects[0].likelihood is None:
+        responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs, weights)
+        if replicates > 1 and responses[0].likelihood is None:
             raise ValueError("replicates= draws fresh replicates, so it needs model=.")
-        notes, variables = notes_of(subjects, var_names), {}
-        for i, subject in enumerate(subjects):
-            cells = cells_of(subject.variable, None if pooled else by, dim, subject.fit.constants)
-            measures = measures_of(parsed, subject, cells, estimator, by)
-            variables[subject.name] = measured(subject, measures, cells, settings.of_variable(i))
-            if unlabelled := np.count_nonzero(cells.codes < 0):
-                notes.append(f"Left out {unlabelled:,} values of {subject.name!r} with no group.")
-    dependence = _dependence(subjects, variables)
-    return PValues(variables, False, ties, dependence, guarantee_of(subjects), tuple(notes))
+        notes, variables = notes_of(responses, var_names), {}
+        for i, response in enumerate(responses):
+            strata = strata_of(
+                response.variable, None if pooled else by, dim, response.fit.constants
+            )
+            discrepancies = discrepancies_of(parsed, response, strata, estimator, by)
+            variables[response.name] = measured(
+                response, discrepancies, strata, settings.of_variable(i)
+            )
+            if unlabelled := np.count_nonzero(strata.codes < 0):
+                notes.append(f"Left out {unlabelled:,} values of {response.name!r} with no group.")
+    dependence = _dependence(responses, variables)
+    return PValues(variables, False, ties, dependence, guarantee_of(responses), tuple(notes))
 
 
 def measured(
-    subject: Subject, measures: Sequence[Measure], cells: Cells, settings: Settings
+    response: Response, discrepancies: Sequence[Discrepancy], strata: Strata, settings: Settings
 ) -> xr.Dataset:
     """One variable's rows, with as many draws kept for plots as is cheap."""
-    rows = cells.count * sum(len(measure.labels) for measure in measures)
+    rows = strata.count * sum(len(discrepancy.labels) for discrepancy in discrepancies)
     if rows > MAX_ROWS:
         raise ValueError(
             f"This asks for {rows:,} p-values; the limit is {MAX_ROWS:,}. Use fewer groups."
         )
-    simulates = any(measure.replicate for measure in measures)
-    affordable = min(2**16 // rows, 2**20 // len(subject.variable.values) if simulates else 4000)
+    simulates = any(discrepancy.replicate for discrepancy in discrepancies)
+    affordable = min(2**16 // rows, 2**20 // len(response.variable.values) if simulates else 4000)
     fewest = int(np.clip(2**21 // rows, 1, 100))
     settings = replace(settings, kept=settings.kept or int(np.clip(affordable, fewest, 4000)))
-    return statistic_rows(measures, average(subject, measures, cells.count, settings), cells)
+    return statistic_rows(
+        discrepancies, average(response, discrepancies, strata.count, settings), strata
+    )
 
 
-def _dependence(subjects: Sequence[Subject], variables: Mapping[str, xr.Dataset]) -> str:
+def _dependence(responses: Sequence[Response], variables: Mapping[str, xr.Dataset]) -> str:
     """Given θ, exact tails of one statistic of disjoint, independent values are independent."""
     single = all(rows["estimator"].values.tolist() == ["tail"] for rows in variables.values())
-    return "conditional" if single and all(it.has_tails for it in subjects) else "arbitrary"
+    return "conditional" if single and all(it.has_tails for it in responses) else "arbitrary"

@@ -17,7 +17,7 @@ SMALL_TAIL = 0.01
 ROUGH_ERROR = {"indicator": 0.3, "tail": 0.1}
 
 
-class Mark(IntEnum):
+class Precision(IntEnum):
     """How far a row's p-value can be taken at its word."""
 
     PLAIN = 0
@@ -142,12 +142,12 @@ def estimate(
 def _marks(rows: dict[str, Array], estimator: str, resolution: float) -> Array:
     small = np.minimum(rows["p"], rows["p_lower"])
     cases = {
-        Mark.UNDEFINED: np.isnan(small),
-        Mark.CONSTANT: rows["tie"] > 1 - 1e-12,
-        Mark.BOUND: small < resolution * (1 - 1e-9),
-        Mark.ROUGH: (small < SMALL_TAIL) & (rows["mcse"] > ROUGH_ERROR[estimator] * small),
+        Precision.UNDEFINED: np.isnan(small),
+        Precision.CONSTANT: rows["tie"] > 1 - 1e-12,
+        Precision.BOUND: small < resolution * (1 - 1e-9),
+        Precision.ROUGH: (small < SMALL_TAIL) & (rows["mcse"] > ROUGH_ERROR[estimator] * small),
     }
-    return np.select(list(cases.values()), list(cases), Mark.PLAIN).astype(np.int8)
+    return np.select(list(cases.values()), list(cases), Precision.PLAIN).astype(np.int8)
 
 
 def running_mean(values: Array, weights: Array, points: int = 40) -> tuple[Array, Array, Array]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -108,3 +109,20 @@ def per_observation(other: xr.DataArray, what: str, data: xr.DataArray) -> Array
         f"{what} has shape {other.shape}, which does not fit the observed {data.name!r}, of "
         f"{dict(data.sizes)}. Give one value for each observation, or choose var_names=."
     )
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Where the values stand in a flattened array; None if they are all of it, in order."""
+
+    index: Array | None
+
+    @classmethod
+    def of(cls, index: Array, size: int) -> "Columns":
+        return cls(None if np.array_equal(index, np.arange(size)) else index)
+
+    def take(self, stored: Array) -> Array:
+        """From (draws, ...) to float64 (draws, values)."""
+        flat = stored.reshape(len(stored), -1)
+        flat = flat if self.index is None else flat.take(self.index, axis=1)
+        return np.ascontiguousarray(flat, dtype=float)

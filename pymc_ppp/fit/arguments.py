@@ -29,7 +29,7 @@ class Argument:
         return ("argument", self.name)
 
 
-class Lookup(NamedTuple):
+class Arguments(NamedTuple):
     """A function's arguments, and the draws that a batch must hold for them."""
 
     arguments: tuple[Argument, ...] = ()
@@ -50,7 +50,7 @@ def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Paramete
         return {}
 
 
-def look_up(names: Sequence[str], owner: str, fit: Fit, data: xr.DataArray) -> Lookup:
+def look_up(names: Sequence[str], owner: str, fit: Fit, data: xr.DataArray) -> Arguments:
     """Find each name in the posterior, then in ``constant_data``."""
     arguments, inputs = [], {}
     for name in names:
@@ -74,11 +74,11 @@ def look_up(names: Sequence[str], owner: str, fit: Fit, data: xr.DataArray) -> L
         arguments.append(argument)
         if drawn:
             inputs[argument.key] = array
-    return Lookup(tuple(arguments), inputs)
+    return Arguments(tuple(arguments), inputs)
 
 
 @dataclass(frozen=True)
-class Frame:
+class Layout:
     """Data sets of one shape, and how to cut arguments to match them."""
 
     places: Array  # (sets, *shape) positions in the flattened data

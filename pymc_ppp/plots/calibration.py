@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.plots.axis import Axis
-from pymc_ppp.plots.figure import draw
-from pymc_ppp.plots.panel import Panel, message_panel
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.panel import Panel, message_panel
+from pymc_ppp.plots.render.text import p_text
 from pymc_ppp.plots.rows import chosen_variables, each_row
 from pymc_ppp.plots.selection import Coords, VarNames, labeller_or_default, require_result
-from pymc_ppp.plots.text import p_text
 from pymc_ppp.results.calibration import Calibration
 
 if TYPE_CHECKING:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.core.estimators import Mark
+from pymc_ppp.core.estimators import Precision
 from pymc_ppp.plots import residuals
-from pymc_ppp.plots.axis import Axis
-from pymc_ppp.plots.figure import draw
-from pymc_ppp.plots.panel import Panel
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.panel import Panel
+from pymc_ppp.plots.render.text import label_text, p_text
 from pymc_ppp.plots.replicates import REPLICATE_VISUALS, replicates_panel
 from pymc_ppp.plots.rows import chosen_variables
 from pymc_ppp.plots.selection import Coords, VarNames, labeller_or_default, require_result
-from pymc_ppp.plots.text import label_text, p_text
 from pymc_ppp.results.report import NO_MISFIT, Line, Report
 from pymc_ppp.statistics.battery.catalogue import AGAINST_COVARIATES, AGAINST_GROUPS, Label
 
@@ -107,7 +107,7 @@ def _panels(report: Report, lines: list[Line], labeller: Any) -> Iterator[Panel]
     for number, (line, label) in enumerate(failed[:MOST_EXPLAINED], 1):
         fault = line.finding.rpartition(": ")[0]
         mark = report.checks.variables[line.variable]["mark"].sel(statistic=line.statistic)
-        sign = "<" if mark == Mark.BOUND else "="
+        sign = "<" if mark == Precision.BOUND else "="
         title = f"{number}. {label}, p {sign} {p_text(line.p_adjusted)}\n{fault}"
         yield _explanation(report, line, label, title)
 

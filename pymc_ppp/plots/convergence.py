@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.plots.axis import Axis
-from pymc_ppp.plots.figure import draw
-from pymc_ppp.plots.panel import Panel, message_panel
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.panel import Panel, message_panel
 from pymc_ppp.plots.rows import chosen_variables, each_row, require_rows, row_title
 from pymc_ppp.plots.selection import Coords, VarNames, labeller_or_default
 from pymc_ppp.results.pvalues import PValues

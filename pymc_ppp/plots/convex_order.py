@@ -9,10 +9,10 @@ import xarray as xr
 
 from pymc_ppp import subuniform
 from pymc_ppp.core.numbers import unit_array
-from pymc_ppp.plots.axis import Axis
 from pymc_ppp.plots.distribution import SAMPLE, UNIFORM, distribution_panel
-from pymc_ppp.plots.figure import draw
-from pymc_ppp.plots.panel import Panel, message_panel
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.panel import Panel, message_panel
 from pymc_ppp.plots.rows import chosen_variables, each_row
 from pymc_ppp.plots.selection import Coords, VarNames, choose, labeller_or_default
 from pymc_ppp.results.calibration import Calibration

@@ -7,8 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.options import require_choice
-from pymc_ppp.plots.axis import Axis
-from pymc_ppp.plots.text import label_text, shorten
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.text import label_text, shorten
 
 LABEL_LETTERS = 36  # that fit side by side under a panel
 

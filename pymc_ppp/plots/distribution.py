@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pymc_ppp.plots.axis import Axis
-from pymc_ppp.plots.binning import ecdf
-from pymc_ppp.plots.panel import Panel
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.binning import ecdf
+from pymc_ppp.plots.render.panel import Panel
 
 SAMPLE = {"label": "these p-values", "width": 2.2}
 UNIFORM = {"label": "uniform", "color": "B1", "linestyle": "C1", "width": 1.3}

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.plots.axis import Axis
-from pymc_ppp.plots.figure import draw
-from pymc_ppp.plots.panel import Panel
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.panel import Panel
+from pymc_ppp.plots.render.text import p_text
 from pymc_ppp.plots.selection import Coords, VarNames, choose, labeller_or_default
-from pymc_ppp.plots.text import p_text
 from pymc_ppp.results.combined import SCORES, Combined
 
 if TYPE_CHECKING:

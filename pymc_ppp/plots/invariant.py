@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.plots.axis import Axis
-from pymc_ppp.plots.figure import draw
-from pymc_ppp.plots.panel import Panel
+from pymc_ppp.engine.discrepancy import element_labels
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.panel import Panel
 from pymc_ppp.plots.selection import labeller_or_default
 from pymc_ppp.results.invariant import InvariantPValue
-from pymc_ppp.statistics.measure import element_labels
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.plots.axis import Axis
-from pymc_ppp.plots.binning import thin
 from pymc_ppp.plots.covariate import covariate, positions
 from pymc_ppp.plots.distribution import distribution_panel
-from pymc_ppp.plots.figure import draw
-from pymc_ppp.plots.panel import Panel, message_panel
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.binning import thin
+from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.panel import Panel, message_panel
+from pymc_ppp.plots.render.text import label_text, p_text
 from pymc_ppp.plots.rows import chosen_variables, require_rows
 from pymc_ppp.plots.selection import Coords, VarNames, cell_label, labeller_or_default
-from pymc_ppp.plots.text import label_text, p_text
 from pymc_ppp.results.pvalues import PValues, least_corrected
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from pymc_ppp.plots.figure import draw
-from pymc_ppp.plots.panel import Panel
+from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.panel import Panel
 from pymc_ppp.plots.replicates import (
     GROUP_VISUALS,
     REPLICATE_VISUALS,

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.core.estimators import Mark
-from pymc_ppp.plots.axis import Axis
-from pymc_ppp.plots.binning import MOST_POINTS, bulk, by_weight, histogram
-from pymc_ppp.plots.panel import Panel, message_panel
+from pymc_ppp.core.estimators import Precision
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.binning import MOST_POINTS, bulk, by_weight, histogram
+from pymc_ppp.plots.render.panel import Panel, message_panel
+from pymc_ppp.plots.render.text import label_text, p_text
 from pymc_ppp.plots.selection import cell_label
-from pymc_ppp.plots.text import label_text, p_text
 
 REPLICATE_VISUALS = ("replicated", "observed", "observed_text", "draws", "equal", "tails", "p")
 GROUP_VISUALS = ("outer", "inner", "observed")
@@ -24,7 +24,7 @@ def replicates_panel(name: str, title: str, row: xr.Dataset, by_mean: bool = Fal
     With ``by_mean``, a statistic with parameters is shown by its posterior mean if that lies in the
     replicates' tails. If not, the mean hides why a check failed: draws may stray to both sides.
     """
-    if row["mark"] == Mark.UNDEFINED:
+    if row["mark"] == Precision.UNDEFINED:
         where = "the data" if row["observed"].isnull() else "any replicate"
         return message_panel(name, title, f"The statistic has no value on {where}.")
     realised, replicated, upper = _draws(row, "realised", "replicated", "upper")
@@ -126,7 +126,7 @@ def groups_panel(label: str, rows: xr.Dataset, labeller: Any) -> Panel:
             0 * marked,
         )
 
-    undefined = rows["mark"].transpose(*dims).values.ravel() == Mark.UNDEFINED
+    undefined = rows["mark"].transpose(*dims).values.ravel() == Precision.UNDEFINED
     shown = np.where(undefined, np.nan, corrected)
     ticks = {
         float(line): f"{label_text(cell_label(rows['p'], i, labeller))}: {p_text(shown[i])}"

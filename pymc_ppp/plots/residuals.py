@@ -4,10 +4,10 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from pymc_ppp.plots.axis import Axis
-from pymc_ppp.plots.binning import binned_means, thin
-from pymc_ppp.plots.panel import Panel
-from pymc_ppp.plots.text import label_text
+from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.binning import binned_means, thin
+from pymc_ppp.plots.render.panel import Panel
+from pymc_ppp.plots.render.text import label_text
 
 RESIDUAL_VISUALS = ("residuals", "means", "expected", "outlier", "groups")
 EXPECTED = {"color": "B1", "linestyle": "C1", "width": 1.2, "label": "expected"}

@@ -5,7 +5,8 @@ from typing import Any
 
 import xarray as xr
 
-from pymc_ppp.core.estimators import Mark
+from pymc_ppp.core.estimators import Precision
+from pymc_ppp.plots.render.text import p_text
 from pymc_ppp.plots.selection import (
     Coords,
     VarNames,
@@ -15,7 +16,6 @@ from pymc_ppp.plots.selection import (
     chosen_names,
     require_result,
 )
-from pymc_ppp.plots.text import p_text
 from pymc_ppp.results.pvalues import PValues
 
 
@@ -48,15 +48,15 @@ def each_row(name: str, rows: xr.Dataset, labeller: Any) -> Iterator[tuple[str, 
 
 def row_title(label: str, row: xr.Dataset) -> str:
     """The label over the p-value, which is given by its lower tail when it is near 1."""
-    if row["mark"] == Mark.UNDEFINED:
+    if row["mark"] == Precision.UNDEFINED:
         return f"{label}\np is undefined"
-    if row["mark"] == Mark.CONSTANT:
+    if row["mark"] == Precision.CONSTANT:
         return f"{label}\np = {p_text(float(row['p']))}: the statistic never varies"
     side = "p_lower" if row["p_lower"] < min(float(row["p"]), 0.05) else "p"
     value = f"= {p_text(float(row[side]))}"
-    if row["mark"] == Mark.ROUGH:
+    if row["mark"] == Precision.ROUGH:
         value = f"~ {float(row[side]):.1g}"
-    elif row["mark"] == Mark.BOUND:
+    elif row["mark"] == Precision.BOUND:
         counted = row["estimator"] == "indicator"
         value = f"< 1/{float(row['draws']):.0f}" if counted else f"< {float(row['resolution']):.0e}"
     return f"{label}\n{side} {value}, corrected {p_text(float(row['p_corrected']))}"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ppp.core.estimators import TIE_SHARES, Mark, running_mean
+from pymc_ppp.core.estimators import TIE_SHARES, Precision, running_mean
 from pymc_ppp.core.multiple import ADJUSTMENTS
 from pymc_ppp.core.options import require_choice, require_level
 from pymc_ppp.results.base import SHOWN_ROWS, Result, cell_text, gather, gathered
@@ -31,17 +31,17 @@ RESERVED = {
     *("chain", "draw", "realised", "replicated", "upper", "weight"),
 }
 NOTES = {
-    Mark.PLAIN: "",
-    Mark.ROUGH: "order of magnitude",
-    Mark.BOUND: "bound",
-    Mark.CONSTANT: "uninformative",
-    Mark.UNDEFINED: "undefined",
+    Precision.PLAIN: "",
+    Precision.ROUGH: "order of magnitude",
+    Precision.BOUND: "bound",
+    Precision.CONSTANT: "uninformative",
+    Precision.UNDEFINED: "undefined",
 }
 LEGEND = {
-    Mark.ROUGH: "~ an order of magnitude: this tail rests on a few draws.",
-    Mark.BOUND: "< a bound: nothing as extreme was drawn.",
-    Mark.CONSTANT: "uninformative: the statistic never varies.",
-    Mark.UNDEFINED: "undefined: the statistic has no value on the data, or on any replicate.",
+    Precision.ROUGH: "~ an order of magnitude: this tail rests on a few draws.",
+    Precision.BOUND: "< a bound: nothing as extreme was drawn.",
+    Precision.CONSTANT: "uninformative: the statistic never varies.",
+    Precision.UNDEFINED: "undefined: the statistic has no value on the data, or on any replicate.",
 }
 
 
@@ -134,7 +134,7 @@ class PValues(Result):
         crowded = len(table) > SHOWN_ROWS
         rows = table.sort_values("p_uncorrected", kind="stable") if crowded else table
         rows = rows.head(10 if self.pointwise else SHOWN_ROWS)
-        below = [LEGEND[Mark(mark)] for mark in sorted(set(rows["mark"])) if mark]
+        below = [LEGEND[Precision(mark)] for mark in sorted(set(rows["mark"])) if mark]
         if len(rows) < len(table):
             below.insert(0, f"The {len(rows)} most surprising of {len(table):,}; see .summary().")
         return self._heading(table), self._display(rows), [*below, *self.caveats()]
@@ -142,7 +142,7 @@ class PValues(Result):
     def caveats(self) -> list[str]:
         """What was left out, and the guarantee unless it is proven."""
         lost = max(
-            int((rows["undefined"] * (rows["mark"] != Mark.UNDEFINED)).max())
+            int((rows["undefined"] * (rows["mark"] != Precision.UNDEFINED)).max())
             for rows in self.variables.values()
         )
         undefined = f"Up to {lost:,} replicates were undefined. They count against significance."
@@ -204,12 +204,12 @@ def _display_row(row: Any) -> dict[str, str]:
     texts = {name: cell_text(float(value)) for name, value in tails.items()}
     smaller = "p" if row.p < row.p_lower else "p_lower"
     corrected = cell_text(float(row.p_corrected))
-    if row.mark == Mark.BOUND:
+    if row.mark == Precision.BOUND:
         counted = row.estimator == "indicator"
         texts[smaller] = f"<1/{row.draws:.0f}" if counted else f"<{row.resolution:.0e}"
-    elif row.mark == Mark.ROUGH:
+    elif row.mark == Precision.ROUGH:
         texts[smaller] = f"~{tails[smaller]:.1g}"
-    elif row.mark != Mark.PLAIN:
+    elif row.mark != Precision.PLAIN:
         corrected = f"{corrected} ({NOTES[row.mark]})"
     return {
         "observed": "–" if np.isnan(row.observed) else f"{row.observed:.4g}",

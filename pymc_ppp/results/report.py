@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 import xarray as xr
 
-from pymc_ppp.core.estimators import Mark
+from pymc_ppp.core.estimators import Precision
 from pymc_ppp.results.base import Result, cell_text
 from pymc_ppp.results.pvalues import MISFIT, NO_MISFIT, TOO_FEW, PValues
 
@@ -85,7 +85,7 @@ class Report(Result):
         p, level = cell_text(self.p_corrected), f"{100 * self.alpha:g}%"
         best = min(self.lines, key=lambda line: line.p_adjusted)
         mark = self.checks.variables[best.variable]["mark"].sel(statistic=best.statistic)
-        p = f"< {p}" if mark == Mark.BOUND else f"= {p}"
+        p = f"< {p}" if mark == Precision.BOUND else f"= {p}"
         return {
             MISFIT: f"Misfit: the model does not fit the data (p {p}, at the {level} level).",
             NO_MISFIT: f"No misfit found (p {p}, at the {level} level).",

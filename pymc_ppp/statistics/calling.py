@@ -1,4 +1,4 @@
-"""Calling a user's function on every cell of a batch."""
+"""Calling a user's function on every stratum of a batch."""
 
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -8,34 +8,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.fit.arguments import Argument, Frame, parameters_of
-from pymc_ppp.fit.cells import Bucket, Cells
-from pymc_ppp.fit.variable import Variable
+from pymc_ppp.fit.arguments import Argument, Layout, parameters_of
+from pymc_ppp.fit.strata import Bucket, Strata
+from pymc_ppp.fit.values import Observed
 
 Values = Mapping[Hashable, Array]
 
 
 class Piece(NamedTuple):
     bucket: Bucket
-    frame: Frame
+    frame: Layout
 
 
-def pieces_of(variable: Variable, cells: Cells, flat: bool = False) -> list[Piece]:
-    """The cells by shape. They keep the data's reduced axes if each is a whole block of them."""
+def pieces_of(variable: Observed, strata: Strata, flat: bool = False) -> list[Piece]:
+    """The strata by shape. They keep the data's reduced axes if each is a whole block of them."""
     data = variable.data
-    axes = tuple(i for i, dim in enumerate(data.dims) if dim not in cells.sizes)
-    shaped = None if flat or not axes else _blocks(variable, cells, axes)
+    axes = tuple(i for i, dim in enumerate(data.dims) if dim not in strata.sizes)
+    shaped = None if flat or not axes else _blocks(variable, strata, axes)
     return [
-        Piece(bucket, Frame(variable.present[bucket.places], None if shaped is None else axes))
-        for bucket in shaped or cells.buckets
+        Piece(bucket, Layout(variable.present[bucket.places], None if shaped is None else axes))
+        for bucket in shaped or strata.buckets
     ]
 
 
-def _blocks(variable: Variable, cells: Cells, axes: tuple[int, ...]) -> list[Bucket] | None:
+def _blocks(variable: Observed, strata: Strata, axes: tuple[int, ...]) -> list[Bucket] | None:
     if len(axes) == 1:
-        return cells.buckets
+        return strata.buckets
     buckets = []
-    for members, index in cells.buckets:
+    for members, index in strata.buckets:
         along = np.unravel_index(variable.present[index], variable.data.shape)
         distinct = [1 + np.count_nonzero(np.diff(np.sort(along[axis])), axis=1) for axis in axes]
         shapes = np.transpose(distinct)
@@ -49,12 +49,12 @@ def _blocks(variable: Variable, cells: Cells, axes: tuple[int, ...]) -> list[Buc
 
 @dataclass(frozen=True)
 class Caller:
-    """From (draws, values) to (draws, cells, elements of the statistic)."""
+    """From (draws, values) to (draws, strata, elements of the statistic)."""
 
     function: Callable[..., Any]
     label: str
     arguments: Sequence[Argument]
-    cells: Cells
+    strata: Strata
     pieces: Sequence[Piece]
     takes_axis: bool = False
     batched: bool = False
@@ -63,13 +63,13 @@ class Caller:
         parts = [self._piece(piece, data, values) for piece in self.pieces]
         if len({part.shape[2] for part in parts}) > 1:
             raise ValueError(f"The statistic {self.label!r} must return as many values each time.")
-        if not self.cells.sizes:
+        if not self.strata.sizes:
             return parts[0]
-        return self.cells.assemble([piece.bucket for piece in self.pieces], parts)
+        return self.strata.assemble([piece.bucket for piece in self.pieces], parts)
 
     def _piece(self, piece: Piece, data: Array, values: Values) -> Array:
         index, frame = piece.bucket.places, piece.frame
-        sets = data.take(index, axis=1) if self.cells.sizes else data
+        sets = data.take(index, axis=1) if self.strata.sizes else data
         sets = sets.reshape(-1, *index.shape[1:])
         cut = frame.lined_up(self.arguments, values, len(data))
         axes = tuple(range(1 - sets.ndim, 0))
@@ -110,19 +110,19 @@ def caller_of(
     function: Callable[..., Any],
     label: str,
     arguments: Sequence[Argument],
-    variable: Variable,
-    cells: Cells,
+    variable: Observed,
+    strata: Strata,
     trial: tuple[Array, Values],
 ) -> Caller:
     """The fastest way to call the function that gives, on a trial, the draw-by-draw answer."""
     takes_axis = "axis" in parameters_of(function)
-    each = Caller(function, label, arguments, cells, pieces_of(variable, cells), takes_axis)
+    each = Caller(function, label, arguments, strata, pieces_of(variable, strata), takes_axis)
     if not takes_axis:
         return each
     try:
         expected = each(*trial)
     except ValueError:  # it may take only a single axis
-        each = replace(each, pieces=pieces_of(variable, cells, flat=True))
+        each = replace(each, pieces=pieces_of(variable, strata, flat=True))
         expected = each(*trial)
     batched = replace(each, batched=True)
     try:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_ppp.core.tails import Array, Tails
-from pymc_ppp.fit.cells import Cells
-from pymc_ppp.likelihoods.flat import FlatLaw, event_size
-from pymc_ppp.statistics.exact import cell_sums, chi_square_tails
-from pymc_ppp.statistics.measure import Measure, Reading, counted
+from pymc_ppp.engine.discrepancy import Discrepancy, Score, counted
+from pymc_ppp.engine.response import Predictive, Response
+from pymc_ppp.fit.strata import Strata
+from pymc_ppp.models.flat import FlatLaw, event_size
+from pymc_ppp.statistics.exact import chi_square_tails, stratum_sums
 from pymc_ppp.statistics.moments import std
 from pymc_ppp.statistics.ranks import maximum
-from pymc_ppp.statistics.subject import Scene, Subject
 
 
 def _pearson(law: FlatLaw, y: Array) -> Array:
@@ -38,62 +38,64 @@ DISCREPANCIES: dict[str, tuple[Callable[..., Array], Callable[..., Array] | None
 class _Discrepancy:
     terms: Callable[[FlatLaw, Array], Array]
     reduction: Callable[[Array], Array] | None
-    cells: Cells
+    strata: Strata
     values: Array
 
-    def of(self, scene: Scene, y: Array) -> Array:
-        terms = self.terms(scene.law, y)
+    def of(self, predictive: Predictive, y: Array) -> Array:
+        terms = self.terms(predictive.law, y)
         if self.reduction is None:
-            return cell_sums(self.cells, terms)[..., None]
-        terms = np.broadcast_to(terms, (scene.size, len(self.values)))
-        return self.cells.reduce(self.reduction, terms)[..., None]
+            return stratum_sums(self.strata, terms)[..., None]
+        terms = np.broadcast_to(terms, (predictive.size, len(self.values)))
+        return self.strata.reduce(self.reduction, terms)[..., None]
 
-    def replicated(self, scene: Scene) -> Array:
-        return self.of(scene, scene.replicates)
+    def replicated(self, predictive: Predictive) -> Array:
+        return self.of(predictive, predictive.replicates)
 
-    def count(self, scene: Scene) -> Reading:
-        return counted(self.of(scene, self.values[None]), self.replicated(scene), len(self.values))
+    def count(self, predictive: Predictive) -> Score:
+        return counted(
+            self.of(predictive, self.values[None]), self.replicated(predictive), len(self.values)
+        )
 
-    def normal(self, scene: Scene) -> Reading:
+    def normal(self, predictive: Predictive) -> Score:
         """Under a Normal law, the deviance is Pearson's χ² and a constant."""
-        squares = cell_sums(self.cells, _pearson(scene.law, self.values[None]))
-        below, _, above = chi_square_tails(self.cells.counts, squares)
+        squares = stratum_sums(self.strata, _pearson(predictive.law, self.values[None]))
+        below, _, above = chi_square_tails(self.strata.counts, squares)
         same = self.terms is _pearson
-        realised = squares[..., None] if same else self.of(scene, self.values[None])
-        return Reading(Tails.continuous(below[..., None], above[..., None]), realised)
+        realised = squares[..., None] if same else self.of(predictive, self.values[None])
+        return Score(Tails.continuous(below[..., None], above[..., None]), realised)
 
 
-def discrepancy_measure(
-    name: str, label: str, subject: Subject, cells: Cells, estimator: str
-) -> Measure:
-    likelihood = subject.likelihood
+def discrepancy_discrepancy(
+    name: str, label: str, response: Response, strata: Strata, estimator: str
+) -> Discrepancy:
+    likelihood = response.likelihood
     assert likelihood is not None
     if name != "chi2":
-        require_density(subject, repr(name))
+        require_density(response, repr(name))
     elif not likelihood.has_moments:
         raise ValueError(
             f"'chi2' needs a mean and a variance, which the {likelihood.family} likelihood of "
-            f"{subject.name!r} does not give. Use 'deviance'."
+            f"{response.name!r} does not give. Use 'deviance'."
         )
-    it = _Discrepancy(*DISCREPANCIES[name], cells, subject.variable.values)
+    it = _Discrepancy(*DISCREPANCIES[name], strata, response.variable.values)
     if likelihood.normal and it.reduction is None and estimator != "indicator":
-        return Measure((label,), "tail", it.normal, it.replicated, parametric=True)
-    return Measure((label,), "indicator", it.count, parametric=True)
+        return Discrepancy((label,), "tail", it.normal, it.replicated, parametric=True)
+    return Discrepancy((label,), "indicator", it.count, parametric=True)
 
 
-def has_density(subject: Subject) -> bool:
+def has_density(response: Response) -> bool:
     """A joint observation has a density only if all of it is there."""
-    likelihood = subject.likelihood
+    likelihood = response.likelihood
     if likelihood is None or not likelihood.has_density:
         return False
     size = event_size(likelihood)
-    held = np.bincount(subject.places // size)
+    held = np.bincount(response.places // size)
     return bool(np.isin(held, (0, size)).all())
 
 
-def require_density(subject: Subject, what: str) -> None:
-    if not has_density(subject):
+def require_density(response: Response, what: str) -> None:
+    if not has_density(response):
         raise ValueError(
-            f"{what} needs the density of each whole observation of {subject.name!r}. Pass a "
+            f"{what} needs the density of each whole observation of {response.name!r}. Pass a "
             "model= that has one, and leave out no part of a vector; or use another statistic."
         )

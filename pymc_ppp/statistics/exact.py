@@ -8,37 +8,41 @@ from scipy import special
 
 from pymc_ppp.core.sums import count_tails
 from pymc_ppp.core.tails import Array, Tails
-from pymc_ppp.fit.cells import Cells
-from pymc_ppp.likelihoods.flat import FlatLaw
+from pymc_ppp.engine.response import Response
+from pymc_ppp.fit.strata import Strata
+from pymc_ppp.models.flat import FlatLaw
 from pymc_ppp.statistics import moments, ranks
 from pymc_ppp.statistics.statistic import Statistic
-from pymc_ppp.statistics.subject import Subject
 
 CDF_ROUNDING = 1e-15
 
-ExactTails = Callable[[FlatLaw, Cells, Array], Tails]
-"""From the law and the observed statistic of each cell, to (draws, cells) tails."""
+ExactTails = Callable[[FlatLaw, Strata, Array], Tails]
+"""From the law and the observed statistic of each stratum, to (draws, strata) tails."""
 
 
-def exact_tails(statistic: Statistic, subject: Subject, cells: Cells) -> ExactTails | None:
-    if not subject.has_tails:
+def exact_tails(statistic: Statistic, response: Response, strata: Strata) -> ExactTails | None:
+    if not response.has_tails:
         return None
-    assert subject.likelihood is not None
+    assert response.likelihood is not None
     function = statistic.function
     if function is ranks.zeros:
         return _zeros
     if (level := _quantile_level(function)) is not None:
-        if level == 1 and subject.likelihood.kind == "count":
+        if level == 1 and response.likelihood.kind == "count":
             return _largest_count
         if level in (0, 1):
             return _maximum if level else _minimum
-        sizes = np.unique(cells.counts[cells.counts > 0])
+        sizes = np.unique(strata.counts[strata.counts > 0])
         between = any(ranks.quantile_rank(size, level)[1] for size in sizes)
         return None if between else partial(_order_statistic, level)
-    if subject.likelihood.normal and function is moments.mean:
+    if response.likelihood.normal and function is moments.mean:
         return _normal_mean
     spreads = {moments.var: 1, moments.std: 2}
-    if subject.likelihood.normal and function in spreads and _is_iid(subject.probe(16).law, cells):
+    if (
+        response.likelihood.normal
+        and function in spreads
+        and _is_iid(response.probe(16).law, strata)
+    ):
         return partial(_normal_variance, spreads[function])
     return None
 
@@ -49,39 +53,39 @@ def _quantile_level(function: Callable[..., Array]) -> float | None:
     return {ranks.minimum: 0.0, ranks.median: 0.5, ranks.maximum: 1.0}.get(function)
 
 
-def cell_sums(cells: Cells, terms: Array) -> Array:
+def stratum_sums(strata: Strata, terms: Array) -> Array:
     if terms.shape[1] == 1:
-        return terms * np.where(cells.counts > 0, cells.counts, np.nan)
-    return cells.reduce(partial(np.sum, axis=-1), terms)
+        return terms * np.where(strata.counts > 0, strata.counts, np.nan)
+    return strata.reduce(partial(np.sum, axis=-1), terms)
 
 
-def _thresholds(cells: Cells, observed: Array) -> Array:
-    """For each value, its own cell's statistic."""
-    return (observed[cells.codes] if cells.sizes else observed)[None]
+def _thresholds(strata: Strata, observed: Array) -> Array:
+    """For each value, its own stratum's statistic."""
+    return (observed[strata.codes] if strata.sizes else observed)[None]
 
 
-def _maximum(law: FlatLaw, cells: Cells, observed: Array) -> Tails:
-    return largest(law.tails(_thresholds(cells, observed)), partial(cell_sums, cells))
+def _maximum(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
+    return largest(law.tails(_thresholds(strata, observed)), partial(stratum_sums, strata))
 
 
-def _largest_count(law: FlatLaw, cells: Cells, observed: Array) -> Tails:
+def _largest_count(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
     """The distribution function of a count is far cheaper than its small upper tail.
 
     It serves where the rounding that it adds up to is far below every result.
     """
-    top = _thresholds(cells, observed)
+    top = _thresholds(strata, observed)
     under, at_most = (
-        np.exp(cell_sums(cells, np.log(law.cdf(it)))) for it in (np.ceil(top) - 1, top)
+        np.exp(stratum_sums(strata, np.log(law.cdf(it)))) for it in (np.ceil(top) - 1, top)
     )
     tails = Tails(under, at_most - under, 1 - at_most)
-    if (np.array(tails) < 1e7 * CDF_ROUNDING * cells.counts).any():
-        return _maximum(law, cells, observed)
+    if (np.array(tails) < 1e7 * CDF_ROUNDING * strata.counts).any():
+        return _maximum(law, strata, observed)
     return tails
 
 
-def _minimum(law: FlatLaw, cells: Cells, observed: Array) -> Tails:
-    each = law.tails(_thresholds(cells, observed)).mirrored()
-    return largest(each, partial(cell_sums, cells)).mirrored()
+def _minimum(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
+    each = law.tails(_thresholds(strata, observed)).mirrored()
+    return largest(each, partial(stratum_sums, strata)).mirrored()
 
 
 def largest(each: Tails, add_up: Callable[[Array], Array]) -> Tails:
@@ -98,12 +102,12 @@ def largest(each: Tails, add_up: Callable[[Array], Array]) -> Tails:
 
 
 def _counts(
-    cells: Cells, chance: Array, against: Array, count: Callable[[Array, int], Array | int]
+    strata: Strata, chance: Array, against: Array, count: Callable[[Array, int], Array | int]
 ) -> Tails:
-    """Poisson-binomial tails in each cell, at ``count(cell numbers, size)``."""
+    """Poisson-binomial tails in each stratum, at ``count(stratum numbers, size)``."""
     chance, against = np.broadcast_arrays(chance, against)
     parts = []
-    for members, index in cells.buckets:
+    for members, index in strata.buckets:
         size, shape = index.shape[1], (len(chance), len(members))
         index = index if chance.shape[1] > 1 else 0 * index[:, :1]
         rows = [side.take(index, axis=1).reshape(-1, index.shape[1]) for side in (chance, against)]
@@ -111,27 +115,27 @@ def _counts(
             rows[0], rows[1], size, np.broadcast_to(count(members, size), shape).ravel()
         )
         parts.append(np.stack(tails, axis=-1).reshape(*shape, 3))
-    return Tails(*np.moveaxis(cells.assemble(cells.buckets, parts), -1, 0))
+    return Tails(*np.moveaxis(strata.assemble(strata.buckets, parts), -1, 0))
 
 
-def _zeros(law: FlatLaw, cells: Cells, observed: Array) -> Tails:
+def _zeros(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
     below, tie, above = law.tails(np.zeros((1, 1)))
     if not tie.ndim:  # with no atoms, all the values are alike
         below, above = np.ones((law.draws, 1)), tie
-    return _counts(cells, tie, below + above, lambda members, size: observed[members].astype(int))
+    return _counts(strata, tie, below + above, lambda members, size: observed[members].astype(int))
 
 
-def _order_statistic(level: float, law: FlatLaw, cells: Cells, observed: Array) -> Tails:
+def _order_statistic(level: float, law: FlatLaw, strata: Strata, observed: Array) -> Tails:
     """The value of rank r (from 0) is below t when more than r values are."""
 
     def rank(members: Array, size: int) -> int:
         return ranks.quantile_rank(size, level)[0]
 
-    below, tie, above = law.tails(_thresholds(cells, observed))
-    under = _counts(cells, below, tie + above, rank)
+    below, tie, above = law.tails(_thresholds(strata, observed))
+    under = _counts(strata, below, tie + above, rank)
     if not tie.ndim:
         return Tails.continuous(under.above, under.below + under.tie)
-    up_to = _counts(cells, below + tie, above, rank)
+    up_to = _counts(strata, below + tie, above, rank)
     lower, upper = under.above, up_to.below + up_to.tie
     tied = np.where(lower < upper, up_to.above - lower, under.below + under.tie - upper)
     return Tails(lower, tied.clip(min=0), upper)
@@ -145,22 +149,22 @@ def chi_square_tails(freedom: Array | float, value: Array) -> Tails:
     return Tails.continuous(special.chdtr(freedom, value), special.chdtrc(freedom, value))
 
 
-def _normal_mean(law: FlatLaw, cells: Cells, observed: Array) -> Tails:
-    mean, variance = (cell_sums(cells, moment) / cells.counts for moment in law.moments())
-    return normal_tails((observed - mean) / np.sqrt(variance / cells.counts))
+def _normal_mean(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
+    mean, variance = (stratum_sums(strata, moment) / strata.counts for moment in law.moments())
+    return normal_tails((observed - mean) / np.sqrt(variance / strata.counts))
 
 
-def _is_iid(law: FlatLaw, cells: Cells) -> bool:
+def _is_iid(law: FlatLaw, strata: Strata) -> bool:
     varying = [moment for moment in law.moments() if moment.shape[1] > 1]
-    return not any((cells.reduce(ranks.spread, moment) > 0).any() for moment in varying)
+    return not any((strata.reduce(ranks.spread, moment) > 0).any() for moment in varying)
 
 
-def _normal_variance(power: int, law: FlatLaw, cells: Cells, observed: Array) -> Tails:
-    if not _is_iid(law, cells):
+def _normal_variance(power: int, law: FlatLaw, strata: Strata, observed: Array) -> Tails:
+    if not _is_iid(law, strata):
         raise ValueError(
             "The values are identically distributed at some draws only, so their variance has no "
             "exact tail. Pass estimator='indicator'."
         )
-    freedom = np.where(cells.counts > 1, cells.counts - 1, np.nan)
-    variance = cell_sums(cells, law.moments()[1]) / cells.counts
+    freedom = np.where(strata.counts > 1, strata.counts - 1, np.nan)
+    variance = stratum_sums(strata, law.moments()[1]) / strata.counts
     return chi_square_tails(freedom, freedom * observed**power / variance)

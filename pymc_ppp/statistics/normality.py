@@ -1,4 +1,4 @@
-"""Statistics that measure departure from a Normal shape. None depends on location or scale."""
+"""Statistics that discrepancy departure from a Normal shape. None depends on location or scale."""
 
 from functools import lru_cache
 

@@ -115,7 +115,7 @@ def test_failed_refits_are_counted_against_significance_and_shown():
 
 
 def test_an_interrupted_run_keeps_what_it_finished(monkeypatch):
-    from pymc_ppp.analyses.reference import ReferenceJob
+    from pymc_ppp.calibration.reference import ReferenceJob
 
     whole, refit = run(), ReferenceJob.__call__
 

@@ -5,7 +5,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import pymc_ppp as ppp
-from pymc_ppp.core.estimators import Mark
+from pymc_ppp.core.estimators import Precision
 from tests.fits import (
     SAMPLE,
     edited,
@@ -83,7 +83,7 @@ def test_a_tail_no_replicate_reaches_is_a_bound_and_an_exact_one_is_rough():
     assert row(counted, "p_lower") == 0 and row(counted, "mcse") > 0
     assert_allclose(row(counted, "p_corrected"), 2 / 4001)
     assert "<1/4000" in repr(counted)
-    assert row(exact, "mark") == Mark.ROUGH and "order of magnitude" in repr(exact)
+    assert row(exact, "mark") == Precision.ROUGH and "order of magnitude" in repr(exact)
 
 
 @pytest.mark.parametrize(

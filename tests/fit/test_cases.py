@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import pymc_ppp as ppp
-from pymc_ppp.core.estimators import Mark
+from pymc_ppp.core.estimators import Precision
 from tests.fits import SAMPLE, edited, normal, normal_fit, replicated, schools_fit, tree
 
 Y = np.random.default_rng(1).normal(size=12)
@@ -479,7 +479,7 @@ def test_group_labels_in_any_form(form):
     alone = ppp.pvalue(CLEAN, "std", coords={"obs": [1, 2, 5, 8, 10]})
     assert result.p["y"][0, 0] == alone.p["y"][0]
     solo = result.variables["y"].sel(group="solo")
-    assert (solo["mark"].item(), solo["p_corrected"].item()) == (Mark.UNDEFINED, 1)
+    assert (solo["mark"].item(), solo["p_corrected"].item()) == (Precision.UNDEFINED, 1)
     assert "with no group" in repr(result)
 
 

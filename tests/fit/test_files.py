@@ -10,7 +10,8 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import pymc_ppp as ppp
-from pymc_ppp.fit import loop, storage
+from pymc_ppp.engine import loop
+from pymc_ppp.fit import storage
 from tests.fits import SAMPLE, edited, fixed_fit, normal, normal_fit, tree
 
 FIT = normal_fit(np.random.default_rng(0).normal(size=60), draws=100)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as some
 
 import pymc_ppp as ppp
-from pymc_ppp.fit import loop
+from pymc_ppp.engine import loop
 from tests.fits import SAMPLE, edited, tree
 
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pymc_ppp.plots.binning import ecdf, histogram, thin
-from pymc_ppp.plots.text import wrap
+from pymc_ppp.plots.render.binning import ecdf, histogram, thin
+from pymc_ppp.plots.render.text import wrap
 
 
 @given(st.lists(st.floats(-1e12, 1e12) | st.integers(-200, 200), min_size=1, max_size=80))

@@ -22,13 +22,13 @@ class Bins(NamedTuple):
     quadratic: Array  # its square, less what the value itself explains
 
 
-def bins_of(law: Any, y: Array, levels: int | None) -> Bins:
-    count = min(levels or MOST_BINS, MOST_BINS)
+def bins_of(law: Any, y: Array, support_size: int | None) -> Bins:
+    count = min(support_size or MOST_BINS, MOST_BINS)
     mean, variance = np.broadcast_arrays(*law.moments())
     sd = np.sqrt(variance)
     start = np.maximum(mean - 3.2 * sd, 0)
     step = np.maximum((mean + 3.2 * sd - start) / (MOST_BINS - 2), 1)
-    if levels and levels <= MOST_BINS:
+    if support_size and support_size <= MOST_BINS:
         start, step = np.zeros((1, 1)), np.ones((1, 1))
     numbers = np.arange(count, dtype=np.int8).reshape(-1, 1, 1)
     edges = np.floor(start + step * numbers[:-1])

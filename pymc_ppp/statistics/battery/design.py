@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.tails import Array
+from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.align import as_labelled, shared_dims
-from pymc_ppp.fit.cells import groups_of
-from pymc_ppp.statistics.subject import Subject
+from pymc_ppp.fit.strata import groups_of
 
 MAX_COVARIATES = 1_000
 DATE_KINDS = ("datetime64", "datetime", "date", "period")
@@ -34,16 +34,16 @@ class Design:
 
 
 def design_of(
-    subject: Subject, by: Any = None, covariates: Any = None, order: Any = None
+    response: Response, by: Any = None, covariates: Any = None, order: Any = None
 ) -> Design:
-    variable, constants = subject.variable, subject.fit.constants
+    variable, constants = response.variable, response.fit.constants
     numeric, factors, by_name = {}, {}, None
     if by is not None:
         by_name, codes, labels = groups_of(variable, by, constants)
         factors[by_name] = codes, labels
     if covariates is None:
-        numeric = predictors_of(subject)
-    for label, given in _columns(covariates, subject):
+        numeric = predictors_of(response)
+    for label, given in _columns(covariates, response):
         name, column = variable.column(given, "covariate", constants)
         name = label or name or f"covariate {len(numeric) + len(factors) + 1}"
         series = pd.Series(column).infer_objects()
@@ -55,28 +55,28 @@ def design_of(
             factors[name] = groups_of(variable, given, constants)[1:]
     if covariates is not None and len(numeric) > MAX_COVARIATES:
         raise ValueError(f"There are {len(numeric):,} covariates; the limit is {MAX_COVARIATES:,}.")
-    times = _times(subject, order)
+    times = _times(response, order)
     if times is not None and by_name is not None:
         times = np.where(times < 0, -1, (factors[by_name][0] + 1) * (times.max() + 1) + times)
     return Design(numeric, factors, by_name, times, covariates is not None)
 
 
-def predictors_of(subject: Subject) -> dict[str, Array]:
-    likelihood = subject.likelihood
+def predictors_of(response: Response) -> dict[str, Array]:
+    likelihood = response.likelihood
     if likelihood is None:
         return {}
-    places = subject.places
+    places = response.places
     return {
         name: np.broadcast_to(column, likelihood.shape).ravel()[places].astype(float)
         for name, column in list(likelihood.predictors.items())[:MAX_COVARIATES]
     }
 
 
-def _columns(covariates: Any, subject: Subject) -> Iterator[tuple[str | None, xr.DataArray]]:
+def _columns(covariates: Any, response: Response) -> Iterator[tuple[str | None, xr.DataArray]]:
     """Each covariate, with a design matrix split into its columns."""
-    data = subject.variable.data
+    data = response.variable.data
     for label, given in _listed(covariates):
-        array = as_labelled(given, "covariate", data, subject.fit.constants)
+        array = as_labelled(given, "covariate", data, response.fit.constants)
         shared = shared_dims(array, data, any_name=True).values()
         own = [dim for dim in array.dims if dim not in shared]
         if not shared or len(own) != 1:
@@ -98,10 +98,10 @@ def _listed(covariates: Any) -> list[tuple[str | None, Any]]:
     return [(None, covariates)]
 
 
-def _times(subject: Subject, order: Any) -> Array | None:
+def _times(response: Response, order: Any) -> Array | None:
     """Row order is not time, as files are often sorted by the response. A date coordinate is."""
     if order is None:
-        coords = subject.variable.data.coords
+        coords = response.variable.data.coords
         dated = [
             str(name)
             for name, coord in coords.items()
@@ -110,7 +110,7 @@ def _times(subject: Subject, order: Any) -> Array | None:
         if not dated:
             return None
         order = dated[0]
-    _, column = subject.variable.column(order, "order", subject.fit.constants)
+    _, column = response.variable.column(order, "order", response.fit.constants)
     return pd.factorize(column, sort=True)[0]
 
 

@@ -1,4 +1,4 @@
-"""A check as a measure: tail-estimated from a model, or counted on stored replicates."""
+"""A check as a discrepancy: tail-estimated from a model, or counted on stored replicates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,17 +10,17 @@ import numpy as np
 from pymc_ppp.core.shape import TABLE_SIZE
 from pymc_ppp.core.sums import BLURRED_RESOLUTION
 from pymc_ppp.core.tails import TINY, Array, Tails
-from pymc_ppp.fit.cells import Cells
+from pymc_ppp.engine.discrepancy import Discrepancy, Score, counted
+from pymc_ppp.engine.response import Predictive, Response
+from pymc_ppp.fit.strata import Strata
 from pymc_ppp.statistics.battery.bins import MOST_BINS
 from pymc_ppp.statistics.battery.catalogue import CHECKS, Label
 from pymc_ppp.statistics.battery.checks import Value
 from pymc_ppp.statistics.battery.design import Design, standardised
 from pymc_ppp.statistics.battery.residuals import Residuals
 from pymc_ppp.statistics.battery.views import ByRarity, OneCategory
-from pymc_ppp.statistics.measure import Measure, Reading, counted
 from pymc_ppp.statistics.moments import centred, dot
 from pymc_ppp.statistics.statistic import Statistic
-from pymc_ppp.statistics.subject import Scene, Subject
 
 TABULATED = ("residual_skew", "residual_kurtosis")
 
@@ -33,52 +33,56 @@ class Viewpoint:
     design: Design
     normal: bool
     binned: bool
-    levels: int | None
+    support_size: int | None
     unordered: bool
 
     @classmethod
-    def of(cls, subject: Subject, design: Design) -> "Viewpoint":
-        it = subject.likelihood
+    def of(cls, response: Response, design: Design) -> "Viewpoint":
+        it = response.likelihood
         assert it is not None
         if it.bounds_from_data and it.kind == "continuous":
-            _require_some_uncensored(subject)
+            _require_some_uncensored(response)
         unordered = it.kind == "categorical"
         whole = it.kind in ("count", "binary", "ordered") and not it.bounds_from_data
         binned = whole and it.has_moments
-        binned = binned and not subject.probe(1).law.cdf(np.full((1, 1), -1.0)).any()
-        return cls(subject.variable.values, design, it.normal, binned, it.levels, unordered)
+        binned = binned and not response.probe(1).law.cdf(np.full((1, 1), -1.0)).any()
+        return cls(response.variable.values, design, it.normal, binned, it.support_size, unordered)
 
     def residuals(
-        self, scene: Scene, category: int | None = None, fresh: bool = False
+        self, predictive: Predictive, category: int | None = None, fresh: bool = False
     ) -> Residuals:
         """Those of the data; or, if ``fresh``, of a replicate."""
 
         def build() -> Residuals:
-            y, rng = scene.replicates if fresh else self.values[None], scene.batch.rng
+            y, rng = predictive.replicates if fresh else self.values[None], predictive.batch.rng
             if category is not None:
-                law = OneCategory.of(scene.law, category)
+                law = OneCategory.of(predictive.law, category)
                 return Residuals(law, 1.0 * (y == category), rng, self.design, False, True, 2)
             if self.unordered:
-                return Residuals(ByRarity(scene.law, self.levels or 0), y, rng, self.design)
-            return Residuals(scene.law, y, rng, self.design, self.normal, self.binned, self.levels)
+                return Residuals(
+                    ByRarity(predictive.law, self.support_size or 0), y, rng, self.design
+                )
+            return Residuals(
+                predictive.law, y, rng, self.design, self.normal, self.binned, self.support_size
+            )
 
-        return scene.shared(("residuals", category, fresh), build)
+        return predictive.shared(("residuals", category, fresh), build)
 
 
-def _require_some_uncensored(subject: Subject) -> None:
-    if np.all(subject.probe(1).law.tails(subject.variable.values[None]).tie > 0):
+def _require_some_uncensored(response: Response) -> None:
+    if np.all(response.probe(1).law.tails(response.variable.values[None]).tie > 0):
         raise ValueError(
-            f"Every value of {subject.name!r} is censored, so the rows were split by their outcome "
+            f"Every value of {response.name!r} is censored, so the rows were split by their outcome "
             "and no part follows its own law. Put all the rows in one Censored variable."
         )
 
 
-def has_residuals(subject: Subject) -> bool:
-    likelihood = subject.likelihood
-    if likelihood is None or subject.fit.is_prior:
+def has_residuals(response: Response) -> bool:
+    likelihood = response.likelihood
+    if likelihood is None or response.fit.is_prior:
         return False
     if likelihood.kind == "categorical":
-        return likelihood.has_density and bool(likelihood.levels)
+        return likelihood.has_density and bool(likelihood.support_size)
     return likelihood.has_tails and likelihood.kind != "circular"
 
 
@@ -91,12 +95,12 @@ def _apply(label: Label, residuals: Residuals) -> Value:
 class _Applied:
     label: Label
     viewpoint: Viewpoint
-    cells: int
-    parts: Sequence[tuple[int, Array | None]]  # each cell that is large enough, and its values
+    strata: int
+    parts: Sequence[tuple[int, Array | None]]  # each stratum that is large enough, and its values
     binned: bool
 
-    def _values(self, scene: Scene, fresh: bool) -> list[Value]:
-        whole = self.viewpoint.residuals(scene, self.label.category, fresh)
+    def _values(self, predictive: Predictive, fresh: bool) -> list[Value]:
+        whole = self.viewpoint.residuals(predictive, self.label.category, fresh)
         whole = replace(whole, design=self.viewpoint.design)
         parts = [
             whole if index is None else replace(whole, index=index, design=whole.design.cut(index))
@@ -104,43 +108,49 @@ class _Applied:
         ]
         return [_apply(self.label, part) for part in parts]
 
-    def _gather(self, scene: Scene, columns: Sequence[Array], fresh: bool = False) -> Array:
-        gathered = np.full((scene.size, self.cells, 1), np.nan)
-        for (cell, _), column in zip(self.parts, columns, strict=True):
-            gathered[:, cell, 0] = column
+    def _gather(
+        self, predictive: Predictive, columns: Sequence[Array], fresh: bool = False
+    ) -> Array:
+        gathered = np.full((predictive.size, self.strata, 1), np.nan)
+        for (stratum, _), column in zip(self.parts, columns, strict=True):
+            gathered[:, stratum, 0] = column
         if not self.binned:  # invalid parameters; binned scores carry their NaN by themselves
-            z = self.viewpoint.residuals(scene, self.label.category, fresh).z()
+            z = self.viewpoint.residuals(predictive, self.label.category, fresh).z()
             gathered[np.isnan(z.min(axis=1))] = np.nan
         return gathered
 
-    def read(self, scene: Scene) -> Reading:
-        values = self._values(scene, fresh=False)
+    def read(self, predictive: Predictive) -> Score:
+        values = self._values(predictive, fresh=False)
         tails = [value.tails() for value in values]
-        sides = (self._gather(scene, [it[side] for it in tails]) for side in range(3))
-        return Reading(Tails(*sides), self._gather(scene, [it.statistic for it in values]))
+        sides = (self._gather(predictive, [it[side] for it in tails]) for side in range(3))
+        return Score(Tails(*sides), self._gather(predictive, [it.statistic for it in values]))
 
-    def replicate(self, scene: Scene) -> Array:
-        return self._gather(scene, [it.statistic for it in self._values(scene, fresh=True)], True)
+    def replicate(self, predictive: Predictive) -> Array:
+        return self._gather(
+            predictive, [it.statistic for it in self._values(predictive, fresh=True)], True
+        )
 
-    def count(self, scene: Scene) -> Reading:
-        realised = self._gather(scene, [it.statistic for it in self._values(scene, fresh=False)])
-        return counted(realised, self.replicate(scene), len(self.viewpoint.values), 1e-13)
+    def count(self, predictive: Predictive) -> Score:
+        realised = self._gather(
+            predictive, [it.statistic for it in self._values(predictive, fresh=False)]
+        )
+        return counted(realised, self.replicate(predictive), len(self.viewpoint.values), 1e-13)
 
 
-def check_measure(
-    label: Label, viewpoint: Viewpoint, cells: Cells, estimator: str = "tail"
-) -> Measure:
+def check_discrepancy(
+    label: Label, viewpoint: Viewpoint, strata: Strata, estimator: str = "tail"
+) -> Discrepancy:
     check = CHECKS[label.name]
     binned = check.scores_bins and (viewpoint.binned or label.category is not None)
     parts = [
-        (int(cell), index if cells.sizes else None)
-        for bucket in cells.buckets
+        (int(stratum), index if strata.sizes else None)
+        for bucket in strata.buckets
         if bucket.places.shape[1] >= check.fewest
-        for cell, index in zip(*bucket, strict=True)
+        for stratum, index in zip(*bucket, strict=True)
     ]
-    applied = _Applied(label, viewpoint, cells.count, parts, binned)
+    applied = _Applied(label, viewpoint, strata.count, parts, binned)
     resolution = 1 / TABLE_SIZE if label.name in TABULATED else TINY
-    measure = Measure(
+    discrepancy = Discrepancy(
         (str(label),),
         "tail",
         applied.read,
@@ -151,8 +161,8 @@ def check_measure(
         width=MOST_BINS if binned else 2,
     )
     if estimator == "indicator":
-        return replace(measure, estimator="indicator", read=applied.count, replicate=None)
-    return measure
+        return replace(discrepancy, estimator="indicator", read=applied.count, replicate=None)
+    return discrepancy
 
 
 def data_statistic(label: Label, design: Design) -> Statistic:

@@ -6,23 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.fit.cells import Cells
+from pymc_ppp.engine.discrepancy import Discrepancy
+from pymc_ppp.engine.response import Response
+from pymc_ppp.fit.strata import Strata
 from pymc_ppp.statistics.battery.bins import MOST_BINS
 from pymc_ppp.statistics.battery.catalogue import CHECKS, Label
 from pymc_ppp.statistics.battery.design import Design, standardised
 from pymc_ppp.statistics.battery.measures import (
     Viewpoint,
-    check_measure,
+    check_discrepancy,
     data_statistic,
     has_residuals,
 )
 from pymc_ppp.statistics.battery.residuals import normal_scores
-from pymc_ppp.statistics.choosing import measures_of
+from pymc_ppp.statistics.choosing import discrepancies_of
 from pymc_ppp.statistics.discrepancies import has_density
-from pymc_ppp.statistics.measure import Measure
 from pymc_ppp.statistics.named import NAMED
 from pymc_ppp.statistics.statistic import Statistic
-from pymc_ppp.statistics.subject import Subject
 
 Shares = dict[Label, float]
 
@@ -47,44 +47,44 @@ KNOWN_TREND, NEW_TREND = 0.15, 1.5
 
 
 class Planned(NamedTuple):
-    measure: Measure
+    discrepancy: Discrepancy
     share: float
 
 
-def battery_of(subject: Subject, design: Design, cells: Cells) -> list[Planned]:
-    if not has_residuals(subject):
-        measures = measures_of(_counted(subject, design), subject, cells, "indicator")
+def battery_of(response: Response, design: Design, strata: Strata) -> list[Planned]:
+    if not has_residuals(response):
+        discrepancies = discrepancies_of(_counted(response, design), response, strata, "indicator")
         one_sided = ("group_means", "group_spreads", "worst_deviance", "outliers")
         return [
             Planned(
                 replace(it, alternative="greater") if it.labels[0].startswith(one_sided) else it, 1
             )
-            for it in measures
+            for it in discrepancies
         ]
-    viewpoint, size = Viewpoint.of(subject, design), len(subject.variable.values)
+    viewpoint, size = Viewpoint.of(response, design), len(response.variable.values)
     return [
-        Planned(_thinned(check_measure(label, viewpoint, cells), size), share)
-        for label, share in _shares(subject, viewpoint).items()
+        Planned(_thinned(check_discrepancy(label, viewpoint, strata), size), share)
+        for label, share in _shares(response, viewpoint).items()
         if size >= CHECKS[label.name].fewest
     ]
 
 
-def _thinned(measure: Measure, size: int) -> Measure:
+def _thinned(discrepancy: Discrepancy, size: int) -> Discrepancy:
     """Any number of draws is valid if it is fixed from the sizes alone. Exact sums cost most."""
-    work, fewest, most = (2**15, 12, 128) if measure.width == MOST_BINS else (2**18, 100, 1000)
-    return replace(measure, most_draws=int(np.clip(work // size, fewest, most)))
+    work, fewest, most = (2**15, 12, 128) if discrepancy.width == MOST_BINS else (2**18, 100, 1000)
+    return replace(discrepancy, most_draws=int(np.clip(work // size, fewest, most)))
 
 
-def _shares(subject: Subject, viewpoint: Viewpoint) -> Shares:
-    likelihood, design = subject.likelihood, viewpoint.design
+def _shares(response: Response, viewpoint: Viewpoint) -> Shares:
+    likelihood, design = response.likelihood, viewpoint.design
     assert likelihood is not None
     if viewpoint.unordered:
-        levels = likelihood.levels or 0
+        support_size = likelihood.support_size or 0
         each = {Label("residual_mean"): 0.3, **_against(design, [], spreads=False)}
-        categories = range(levels if levels <= MOST_BINS else 0)
+        categories = range(support_size if support_size <= MOST_BINS else 0)
         rarity = {Label("residual_mean"): 1.0, Label("outliers"): 0.5}
         return rarity | {
-            label._replace(category=category): share / levels
+            label._replace(category=category): share / support_size
             for label, share in each.items()
             for category in categories
         }
@@ -93,7 +93,7 @@ def _shares(subject: Subject, viewpoint: Viewpoint) -> Shares:
     shares = {Label(name): share for name, share in base.items()}
     if viewpoint.binned and likelihood.kind == "count":
         shares[Label("excess_zeros")] = ZEROS
-    fitted = subject.probe(1).law.location()[0]
+    fitted = response.probe(1).law.location()[0]
     return shares | _against(design, [fitted], spreads=not two_valued)
 
 
@@ -129,24 +129,24 @@ def _ranks_alike(fitted: Array, column: Array) -> bool:
     return np.allclose(ours, theirs) or np.allclose(ours, -theirs)
 
 
-def _holds_lagged_response(subject: Subject) -> bool:
+def _holds_lagged_response(response: Response) -> bool:
     """Replicates drawn on the observed lags do not have the data's serial correlation."""
-    y = subject.variable.data.values
-    constants = [it.values for it in subject.fit.constants.values() if it.shape[:1] == y.shape]
+    y = response.variable.data.values
+    constants = [it.values for it in response.fit.constants.values() if it.shape[:1] == y.shape]
     columns = [column for it in constants for column in it.reshape(len(y), -1).T]
     return any(np.array_equal(it[lag:], y[:-lag]) for it in columns for lag in range(1, 13))
 
 
-def _counted(subject: Subject, design: Design) -> dict[str, Statistic | str]:
+def _counted(response: Response, design: Design) -> dict[str, Statistic | str]:
     """The best that replicates allow, where there is no distribution function."""
-    likelihood, size = subject.likelihood, len(subject.variable.values)
-    by_density = has_density(subject) and not subject.fit.is_prior
+    likelihood, size = response.likelihood, len(response.variable.values)
+    by_density = has_density(response) and not response.fit.is_prior
     names = ["deviance", "worst_deviance", "deviance_spread"] if by_density else []
     if likelihood is not None and likelihood.kind in ("circular", "categorical") and names:
         return {name: name for name in names}
-    replicates = subject.probe(2).replicates
+    replicates = response.probe(2).replicates
     whole = not (replicates[np.isfinite(replicates)] % 1).any()
-    if design.times is not None and _holds_lagged_response(subject):
+    if design.times is not None and _holds_lagged_response(response):
         design = replace(design, times=None)
     labels = list(_against(design, [], spreads=True))
     if whole:

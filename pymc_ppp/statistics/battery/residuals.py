@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def _shared(compute: Callable[["Residuals"], T]) -> Callable[["Residuals"], T]:
-    """Compute for all the values once, however many checks and cells ask; then cut."""
+    """Compute for all the values once, however many checks and strata ask; then cut."""
 
     @wraps(compute)
     def cut(self: "Residuals") -> Any:
@@ -34,7 +34,7 @@ def _shared(compute: Callable[["Residuals"], T]) -> Callable[["Residuals"], T]:
 
 @dataclass(frozen=True)
 class Residuals:
-    """Arrays are (draws, values); with ``index``, the values of one cell."""
+    """Arrays are (draws, values); with ``index``, the values of one stratum."""
 
     law: Any
     y: Array
@@ -42,7 +42,7 @@ class Residuals:
     design: Design
     normal: bool = False
     binned: bool = False
-    levels: int | None = None
+    support_size: int | None = None
     index: Array | None = None
     cache: dict[str, Any] = field(default_factory=dict)
 
@@ -72,13 +72,13 @@ class Residuals:
 
     @_shared
     def bins(self) -> Bins:
-        return bins_of(self.law, self.y, self.levels)
+        return bins_of(self.law, self.y, self.support_size)
 
     @_shared
     def sensitivity(self) -> Array:
         """How far each standardised value moves with the linear predictor, under the usual link."""
         mean, variance = self.law.moments()
-        moves = np.sqrt(variance) if self.levels else mean / np.sqrt(variance).clip(min=TINY)
+        moves = np.sqrt(variance) if self.support_size else mean / np.sqrt(variance).clip(min=TINY)
         return np.broadcast_to(moves, (len(moves), self.y.shape[1]))
 
     @_shared

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_ppp.core.tails import Array, Tails
-from pymc_ppp.likelihoods.flat import FlatLaw
+from pymc_ppp.models.flat import FlatLaw
 from pymc_ppp.statistics.observations import rarity_tails
 
 
@@ -38,7 +38,7 @@ class ByRarity:
     """The categories in order from the commonest to the rarest."""
 
     law: FlatLaw
-    levels: int
+    support_size: int
 
     def tails(self, y: Array) -> Tails:
-        return rarity_tails(self.law, self.levels, y)
+        return rarity_tails(self.law, self.support_size, y)

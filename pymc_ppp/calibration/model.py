@@ -1,0 +1,130 @@
+"""A copy of the user's model whose observed data can be swapped, and its compiled functions."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pymc as pm
+import pytensor
+from pymc.pytensorf import compile as compile_function
+from pymc.pytensorf import find_rng_nodes, reseed_rngs
+from pytensor.compile import SharedVariable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import ancestors
+
+from pymc_ppp.core.options import listing
+from pymc_ppp.core.tails import Array
+from pymc_ppp.models.pymc.data import ModelData
+from pymc_ppp.models.pymc.graph.lowering import lowered
+from pymc_ppp.models.pymc.graph.program import Program, evaluate
+
+Values = dict[str, Array]
+MOST_PRIOR_DRAWS = 1000
+
+
+class SwappableModel:
+    """The model as it was sampled. ``names`` are the variables wanted of its chains."""
+
+    def __init__(self, observations: ModelData, names: Sequence[str], from_prior: bool) -> None:
+        self.model = model = _swappable_copy(observations)
+        if unknown := [name for name in names if name not in model.named_vars]:
+            raise ValueError(
+                f"The model does not define {listing(unknown)}, so refits cannot supply it. "
+                "Add it as a pm.Deterministic, or compute it inside the statistic."
+            )
+        self._names, self._from_prior = list(names), from_prior
+        self._data = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        starts = [_unconstrained(model, rv) for rv in model.free_RVs]
+        self._start = _Forward(model.free_RVs, starts)
+        self._simulate = _Forward([] if from_prior else model.free_RVs, starts + model.observed_RVs)
+        self._constrain = _constraining(model, names, list(self._data.values()))
+
+    @property
+    def has_observed_parent(self) -> bool:
+        observed = self.model.observed_RVs
+        inputs = [x for rv in observed for x in rv.owner.inputs]
+        return not set(observed).isdisjoint(ancestors(inputs, self.model.free_RVs))
+
+    @property
+    def data(self) -> Values:
+        return {name: shared.get_value() for name, shared in self._data.items()}
+
+    def start(self, draw: Mapping[str, Array]) -> Values:
+        """A draw of the free variables, as a point of the sampler."""
+        return self._point(self._start(draw, 0))
+
+    def regenerate(self, draw: Mapping[str, Array], rng: np.random.Generator) -> Values:
+        """Hold data simulated from a draw (or from the prior), and return the draw's point."""
+        count = len(self.model.value_vars)
+        for _ in range(MOST_PRIOR_DRAWS if self._from_prior else 1):
+            values = self._simulate(draw, int(rng.integers(2**62)))
+            # A transform such as `ordered` cuts the prior down to where it is defined.
+            if not any(np.isnan(value).any() for value in values[:count]):
+                break
+        if not all(np.isfinite(value).all() for value in values):
+            raise ValueError("the simulated parameters or data are not finite")
+        for shared, value in zip(self._data.values(), values[count:], strict=True):
+            shared.set_value(np.asarray(value, shared.dtype))
+        return self._point(values[:count])
+
+    def constrained(self, points: Mapping[str, Array]) -> Values:
+        """The wanted variables at ``(draws, ...)`` points of the sampler."""
+        inputs = [points[x.name] for x in self.model.value_vars]
+        n_draws = len(inputs[0])
+        inputs += [np.broadcast_to(it, (n_draws, *it.shape)) for it in self.data.values()]
+        outputs = (np.broadcast_to(it, (n_draws, *it.shape[1:])) for it in self._constrain(inputs))
+        return dict(zip(self._names, outputs, strict=True))
+
+    def _point(self, values: Sequence[Array]) -> Values:
+        pairs = zip(self.model.value_vars, values, strict=True)
+        return {x.name: np.array(value, x.dtype) for x, value in pairs}
+
+
+class _Forward:
+    """Draws the outputs given some of the model's variables. It runs too seldom to optimise."""
+
+    def __init__(self, given: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self._inputs = [rv.type(name=rv.name) for rv in given]
+        outputs = clone_replace(list(outputs), dict(zip(given, self._inputs, strict=True)))
+        self._rngs = find_rng_nodes(outputs)
+        self._function = compile_function(
+            self._inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore", random_seed=0
+        )
+
+    @np.errstate(all="ignore")
+    def __call__(self, draw: Mapping[str, Array], seed: int) -> list[Array]:
+        reseed_rngs(self._rngs, seed)
+        return self._function(*(np.asarray(draw[x.name], x.dtype) for x in self._inputs))
+
+
+def _swappable_copy(observations: ModelData) -> Any:
+    original = observations.model
+    model = cloudpickle.loads(cloudpickle.dumps(original))
+    pairs = [(data, model[data.name]) for data in original.data_vars]
+    pairs += [(length, model.dim_lengths[dim]) for dim, length in original.dim_lengths.items()]
+    for theirs, ours in pairs:
+        if isinstance(ours, SharedVariable):
+            ours.set_value(observations.restored(theirs).data.astype(ours.dtype))
+    data = {}
+    for rv in original.observed_RVs:
+        values = evaluate(observations.held(rv)).astype(rv.dtype)
+        data[rv.name] = pytensor.shared(values, shape=values.shape)
+    # Chains start at given draws, and pm.observe refuses a model with initial values.
+    model.rvs_to_initial_values.update(dict.fromkeys(model.rvs_to_initial_values))
+    with warnings.catch_warnings(action="ignore"):  # that the variables are observed already
+        return pm.observe(model, data)
+
+
+def _unconstrained(model: Any, rv: Any) -> Any:
+    transform = model.rvs_to_transforms[rv]
+    return rv if transform is None else transform.forward(rv, *rv.owner.inputs)
+
+
+def _constraining(model: Any, names: Sequence[str], data: Sequence[Any]) -> Program:
+    outputs = model.replace_rvs_by_values([model[name] for name in names])
+    inputs = {x: x.type() for x in (*model.value_vars, *data)}
+    shared = [x for x in ancestors(outputs) if isinstance(x, SharedVariable)]
+    constants = {x: x.type.make_constant(x.get_value()) for x in shared}
+    return Program(list(inputs.values()), lowered(outputs, constants | inputs))

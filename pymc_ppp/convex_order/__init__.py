@@ -1,0 +1,1 @@
+"""Bounds that follow from the convex order, on NumPy and SciPy alone."""

@@ -1,0 +1,1 @@
+"""Families and their combinators, in NumPy."""

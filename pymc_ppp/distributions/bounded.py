@@ -1,0 +1,254 @@
+"""The continuous families on a half-line or an interval, by the name of PyMC's operation."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pymc_ppp.core.tails import Array
+from pymc_ppp.distributions.family import POSITIVE, REAL, Domain, Family, patched
+from pymc_ppp.distributions.real_line import normal_log_density, t_log_density
+
+
+def _half_line(*_: Array) -> tuple[float, float]:
+    return 0, np.inf
+
+
+def _unit_interval(*_: Array) -> tuple[float, float]:
+    return 0, 1
+
+
+def _half_t_cdf(y: Array, nu: Array, sigma: Array) -> Array:
+    def near_zero(z: Array, nu: Array) -> Array:
+        return 2 * z * np.exp(t_log_density(z / np.sqrt(3), nu))
+
+    z = y / sigma
+    return patched(1 - 2 * special.stdtr(nu, -z), z < 1e-4, near_zero, z, nu)
+
+
+def _weibull_moments(k: Array, scale: Array) -> tuple[Array, Array]:
+    first, second = special.gammaln(1 + 1 / k), special.gammaln(1 + 2 / k)
+    mean = scale * np.exp(first)
+    return mean, mean**2 * np.expm1(second - 2 * first)
+
+
+def _wald_terms(y: Array, mu: Array, lam: Array, shift: Array) -> tuple[Array, Array]:
+    """z and t, for which the cdf is Φ(z) + t."""
+    x = y - shift
+    root = np.sqrt(lam / x)
+    z = root * (x / mu - 1)
+    return z, np.exp(-z * z / 2) * special.erfcx(root * (x / mu + 1) / np.sqrt(2)) / 2
+
+
+def _wald_cdf(y: Array, *parameters: Array) -> Array:
+    z, term = _wald_terms(y, *parameters)
+    return np.minimum(special.ndtr(z) + term, 1)
+
+
+def _wald_sf(y: Array, *parameters: Array) -> Array:
+    z, term = _wald_terms(y, *parameters)
+    return np.maximum(special.ndtr(-z) - term, 0)
+
+
+def _wald_log_density(y: Array, mu: Array, lam: Array, shift: Array) -> Array:
+    x = y - shift
+    values = normal_log_density(np.sqrt(lam / x) * (x / mu - 1)) + np.log(lam) / 2 - 1.5 * np.log(x)
+    return np.where(x == 0, -np.inf, values)
+
+
+def _log_normal_log_density(y: Array, mu: Array, sigma: Array) -> Array:
+    values = normal_log_density((np.log(y) - mu) / sigma) - np.log(sigma) - np.log(y)
+    return np.where(y == 0, -np.inf, values)
+
+
+def _inverse_gamma_log_density(y: Array, a: Array, scale: Array) -> Array:
+    values = a * np.log(scale) - special.gammaln(a) - (a + 1) * np.log(y) - scale / y
+    return np.where(y == 0, -np.inf, values)
+
+
+def _kumaraswamy_log_sf(y: Array, a: Array, b: Any) -> Array:
+    log = a * np.log(y)
+    return b * np.where(log < -1, np.log1p(-np.exp(log)), np.log(-np.expm1(log)))
+
+
+def _log_normal_mass(low: Array, high: Array, mu: Array, sigma: Array) -> Array:
+    """log Pr(low < Y < high), which stays finite however far out the interval lies."""
+    a, b, width = (low - mu) / sigma, (high - mu) / sigma, (high - low) / sigma
+    a, b = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
+    top = special.log_ndtr(b)
+    values = top + np.log(-np.expm1(special.log_ndtr(a) - top))
+    return patched(
+        values, width < 1e-6, lambda a, w: np.log(w) + normal_log_density(a + w / 2), a, width
+    )
+
+
+def _truncated_normal_draw(
+    rng: np.random.Generator, size: tuple[int, ...], mu: Array, s: Array, low: Array, high: Array
+) -> Array:
+    """By inversion, in whichever tail the interval lies."""
+    sign = np.where(low > mu, -1, 1)
+    start = special.log_ndtr(np.where(low > mu, mu - high, low - mu) / s)
+    log_cdf = np.logaddexp(start, _log_normal_mass(low, high, mu, s) - rng.exponential(size=size))
+    return np.clip(mu + sign * s * special.ndtri_exp(np.minimum(log_cdf, 0)), low, high)
+
+
+BOUNDED = {
+    "truncated_normal": Family(
+        "TruncatedNormal",
+        (REAL, POSITIVE, Domain(-np.inf, np.inf, 0.0), Domain(-np.inf, np.inf, 1.0)),
+        cdf=lambda y, mu, s, low, high: np.exp(
+            _log_normal_mass(low, y, mu, s) - _log_normal_mass(low, high, mu, s)
+        ),
+        sf=lambda y, mu, s, low, high: np.exp(
+            _log_normal_mass(y, high, mu, s) - _log_normal_mass(low, high, mu, s)
+        ),
+        log_density=lambda y, mu, s, low, high: (
+            normal_log_density((y - mu) / s) - np.log(s) - _log_normal_mass(low, high, mu, s)
+        ),
+        draw=_truncated_normal_draw,
+        location=lambda mu, *_: mu,
+        support=lambda mu, s, low, high: (low, high),
+        requires=lambda mu, s, low, high: low < high,
+    ),
+    "lognormal": Family(
+        "LogNormal",
+        (REAL, POSITIVE),
+        cdf=lambda y, mu, sigma: special.ndtr((np.log(y) - mu) / sigma),
+        sf=lambda y, mu, sigma: special.ndtr((mu - np.log(y)) / sigma),
+        log_density=_log_normal_log_density,
+        draw=lambda rng, size, mu, sigma: np.exp(mu + sigma * rng.standard_normal(size)),
+        moments=lambda mu, s: (np.exp(mu + s**2 / 2), np.expm1(s**2) * np.exp(2 * mu + s**2)),
+        location=lambda mu, sigma: np.exp(mu),
+        support=_half_line,
+    ),
+    "gamma": Family(
+        "Gamma",
+        (POSITIVE, POSITIVE),
+        cdf=lambda y, a, scale: special.gammainc(a, y / scale),
+        sf=lambda y, a, scale: special.gammaincc(a, y / scale),
+        log_density=lambda y, a, scale: (
+            special.xlogy(a - 1, y / scale) - y / scale - special.gammaln(a) - np.log(scale)
+        ),
+        draw=lambda rng, size, a, scale: scale * rng.standard_gamma(a, size),
+        moments=lambda a, scale: (a * scale, a * scale**2),
+        support=_half_line,
+    ),
+    "invgamma": Family(
+        "InverseGamma",
+        (POSITIVE, POSITIVE),
+        cdf=lambda y, a, scale: special.gammaincc(a, scale / y),
+        sf=lambda y, a, scale: special.gammainc(a, scale / y),
+        log_density=_inverse_gamma_log_density,
+        draw=lambda rng, size, a, scale: scale / rng.standard_gamma(a, size),
+        location=lambda a, scale: scale / a,
+        support=_half_line,
+    ),
+    "exponential": Family(
+        "Exponential",
+        (POSITIVE,),
+        cdf=lambda y, scale: -np.expm1(-y / scale),
+        sf=lambda y, scale: np.exp(-y / scale),
+        log_density=lambda y, scale: -y / scale - np.log(scale),
+        draw=lambda rng, size, scale: scale * rng.standard_exponential(size),
+        moments=lambda scale: (scale, scale**2),
+        support=_half_line,
+    ),
+    "weibull": Family(
+        "Weibull",
+        (POSITIVE, POSITIVE),
+        cdf=lambda y, k, scale: -np.expm1(-((y / scale) ** k)),
+        sf=lambda y, k, scale: np.exp(-((y / scale) ** k)),
+        log_density=lambda y, k, scale: (
+            np.log(k / scale) + special.xlogy(k - 1, y / scale) - (y / scale) ** k
+        ),
+        draw=lambda rng, size, k, scale: scale * rng.weibull(k, size),
+        moments=_weibull_moments,
+        location=lambda k, scale: scale * np.log(2) ** (1 / k),
+        support=_half_line,
+    ),
+    "wald": Family(
+        "Wald",
+        (POSITIVE, POSITIVE, REAL),
+        cdf=_wald_cdf,
+        sf=_wald_sf,
+        log_density=_wald_log_density,
+        draw=lambda rng, size, mu, lam, shift: shift + rng.wald(mu, lam, size),
+        moments=lambda mu, lam, shift: (mu + shift, mu**3 / lam),
+        support=lambda mu, lam, shift: (shift, np.inf),
+    ),
+    "halfnormal": Family(
+        "HalfNormal",
+        (REAL, POSITIVE),
+        cdf=lambda y, low, sigma: special.erf((y - low) / (sigma * np.sqrt(2))),
+        sf=lambda y, low, sigma: special.erfc((y - low) / (sigma * np.sqrt(2))),
+        log_density=lambda y, low, sigma: normal_log_density((y - low) / sigma) + np.log(2 / sigma),
+        draw=lambda rng, size, low, sigma: low + sigma * abs(rng.standard_normal(size)),
+        moments=lambda low, sigma: (low + sigma * np.sqrt(2 / np.pi), sigma**2 * (1 - 2 / np.pi)),
+        support=lambda low, sigma: (low, np.inf),
+    ),
+    "halfcauchy": Family(
+        "HalfCauchy",
+        (POSITIVE,),
+        cdf=lambda y, scale: np.arctan2(y, scale) * 2 / np.pi,
+        sf=lambda y, scale: np.arctan2(scale, y) * 2 / np.pi,
+        log_density=lambda y, scale: np.log(2 / np.pi * scale) - 2 * np.log(np.hypot(y, scale)),
+        draw=lambda rng, size, scale: scale * abs(rng.standard_cauchy(size)),
+        location=lambda scale: scale,
+        support=_half_line,
+    ),
+    "halfstudentt": Family(
+        "HalfStudentT",
+        (POSITIVE, POSITIVE),
+        cdf=_half_t_cdf,
+        sf=lambda y, nu, sigma: 2 * special.stdtr(nu, -y / sigma),
+        log_density=lambda y, nu, sigma: t_log_density(y / sigma, nu) + np.log(2 / sigma),
+        draw=lambda rng, size, nu, sigma: sigma * abs(rng.standard_t(nu, size)),
+        location=lambda nu, sigma: sigma,
+        support=_half_line,
+    ),
+    "pareto": Family(
+        "Pareto",
+        (POSITIVE, POSITIVE),
+        cdf=lambda y, a, low: -np.expm1(-a * np.log1p((y - low) / low)),
+        sf=lambda y, a, low: (low / y) ** a,
+        log_density=lambda y, a, low: np.log(a / y) + a * np.log(low / y),
+        draw=lambda rng, size, a, low: low * np.exp(rng.standard_exponential(size) / a),
+        location=lambda a, low: low * 2 ** (1 / a),
+        support=lambda a, low: (low, np.inf),
+    ),
+    "beta": Family(
+        "Beta",
+        (POSITIVE, POSITIVE),
+        cdf=lambda y, a, b: special.betainc(a, b, y),
+        sf=lambda y, a, b: special.betaincc(a, b, y),
+        log_density=lambda y, a, b: (
+            special.xlogy(a - 1, y) + special.xlog1py(b - 1, -y) - special.betaln(a, b)
+        ),
+        draw=lambda rng, size, a, b: rng.beta(a, b, size),
+        moments=lambda a, b: (a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))),
+        support=_unit_interval,
+    ),
+    "kumaraswamy": Family(
+        "Kumaraswamy",
+        (POSITIVE, POSITIVE),
+        cdf=lambda y, a, b: -np.expm1(_kumaraswamy_log_sf(y, a, b)),
+        sf=lambda y, a, b: np.exp(_kumaraswamy_log_sf(y, a, b)),
+        log_density=lambda y, a, b: (
+            np.log(a * b) + special.xlogy(a - 1, y) + special.xlogy(b - 1, -np.expm1(a * np.log(y)))
+        ),
+        draw=lambda rng, size, a, b: (-np.expm1(-rng.standard_exponential(size) / b)) ** (1 / a),
+        location=lambda a, b: (-np.expm1(-np.log(2) / b)) ** (1 / a),
+        support=_unit_interval,
+    ),
+    "uniform": Family(
+        "Uniform",
+        (REAL, REAL._replace(stand_in=1.0)),
+        cdf=lambda y, low, high: (y - low) / (high - low),
+        sf=lambda y, low, high: (high - y) / (high - low),
+        log_density=lambda y, low, high: 0 * y - np.log(high - low),
+        draw=lambda rng, size, low, high: low + (high - low) * rng.random(size),
+        moments=lambda low, high: ((low + high) / 2, (high - low) ** 2 / 12),
+        support=lambda low, high: (low, high),
+        requires=np.less,
+    ),
+}

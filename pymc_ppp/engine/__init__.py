@@ -1,0 +1,1 @@
+"""The one loop over draws, what it runs on, and its averaging."""

@@ -1,0 +1,174 @@
+"""Running discrepancies through the loop over draws, and averaging their tails."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_ppp.core.estimators import TIE_SHARES, Tally, estimate, sides
+from pymc_ppp.core.mcse import block_count
+from pymc_ppp.core.tails import Array, Tails
+from pymc_ppp.engine.discrepancy import Discrepancy, Score
+from pymc_ppp.engine.loop import reduce_draws
+from pymc_ppp.engine.response import Predictive, Replicator, Response
+from pymc_ppp.fit.batch import Batch
+from pymc_ppp.fit.draws import Draws
+
+
+@dataclass(frozen=True)
+class Settings:
+    alternative: str = "two-sided"
+    ties: str = "mid"
+    replicates: int = 1
+    seed: int = 0
+    progressbar: bool = False
+    kept: int = 0  # how many draws' values to keep for plots
+
+    def of_variable(self, number: int) -> "Settings":
+        """With a seed of its own. Seeds go up by two, as a batch's subset takes the next one."""
+        return replace(self, seed=self.seed + 2 * number)
+
+
+class Outcome(NamedTuple):
+    """What became of one discrepancy."""
+
+    rows: dict[str, Array]  # each (strata, labels)
+    facts: dict[str, str | float | bool]
+    sample: Array  # (realised, replicated, upper) × (chain, draw, strata, labels)
+    weights: Array  # (chain, draw)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """Measures that see the same draws."""
+
+    discrepancies: Sequence[Discrepancy]
+    replicator: Replicator
+    draws: Draws
+    blocks: int
+    kept: int  # in each chain
+    tie_share: float
+
+
+@dataclass
+class _Sums:
+    job: _Pass
+    tallies: list[Tally]
+    samples: list[list[Array]] = field(default_factory=list)  # for each batch, for each discrepancy
+
+    @classmethod
+    def start(cls, job: _Pass) -> "_Sums":
+        return cls(job, [Tally(job.tie_share) for _ in job.discrepancies])
+
+    def add(self, batch: Batch) -> None:
+        job = self.job
+        predictive = Predictive(job.replicator, batch)
+        scores = [discrepancy.read(predictive) for discrepancy in job.discrepancies]
+        blocks = job.draws.blocks(batch.chain, batch.visits, job.blocks)
+        for tally, score in zip(self.tallies, scores, strict=True):
+            tally.add(score.tails, blocks, batch.weights)
+        rows = np.flatnonzero(-batch.visits * job.kept % job.draws.length < job.kept)
+        if not len(rows):
+            return
+        # Replicates for the plots: those that were counted, or else fresh ones for the kept draws.
+        if len(rows) == predictive.size or any(it.replicated is not None for it in scores):
+            source, picks = predictive, rows
+        else:
+            source, picks = Predictive(job.replicator, batch.subset(rows)), np.arange(len(rows))
+        samples = []
+        for discrepancy, score in zip(job.discrepancies, scores, strict=True):
+            replicated = (
+                discrepancy.replicate(source) if discrepancy.replicate else score.replicated
+            )
+            samples.append(
+                self._sample(score, rows, np.nan if replicated is None else replicated[picks])
+            )
+        self.samples.append(samples)
+
+    def _sample(self, score: Score, rows: Array, replicated: Array | float) -> Array:
+        tails = Tails(*(side[rows] if side.ndim else side for side in score.tails))
+        realised = score.realised[rows if len(score.realised) > 1 else 0]
+        upper = sides(tails, self.job.tie_share)[1]
+        return np.array(np.broadcast_arrays(realised, replicated, upper), dtype=float)
+
+    def __add__(self, later: "_Sums") -> "_Sums":
+        tallies = [a + b for a, b in zip(self.tallies, later.tallies, strict=True)]
+        return _Sums(self.job, tallies, self.samples + later.samples)
+
+
+def average(
+    response: Response, discrepancies: Sequence[Discrepancy], strata: int, settings: Settings
+) -> list[Outcome]:
+    """Estimate every discrepancy, with one pass for those that see the same draws."""
+    passes = defaultdict(list)
+    for i, discrepancy in enumerate(discrepancies):
+        repeats = settings.replicates if discrepancy.estimator == "indicator" else 1
+        passes[repeats, discrepancy.most_draws, discrepancy.replicated].append(i)
+    outcomes: dict[int, Outcome] = {}
+    for (repeats, *_), members in passes.items():
+        chosen = [discrepancies[i] for i in members]
+        results = _run(response, chosen, strata, replace(settings, replicates=repeats))
+        outcomes.update(zip(members, results, strict=True))
+    return [outcomes[i] for i in range(len(discrepancies))]
+
+
+def _run(
+    response: Response, discrepancies: Sequence[Discrepancy], strata: int, settings: Settings
+) -> list[Outcome]:
+    extra = {
+        key: array for discrepancy in discrepancies for key, array in discrepancy.inputs.items()
+    }
+    replicator, draws, inputs = response.plan(extra, discrepancies[0].replicated)
+    draws = draws.thinned(discrepancies[0].most_draws or draws.count)
+    kept = min(draws.length, -(-settings.kept // draws.chains))
+    draws = draws.repeated(settings.replicates)
+    rows = strata * max(len(discrepancy.labels) for discrepancy in discrepancies)
+    blocks = block_count(draws.count, rows)
+    # The discrepancies travel to workers, and must not take the fit's draws with them.
+    light = [replace(discrepancy, inputs={}) for discrepancy in discrepancies]
+    if replicator.likelihood is not None and not replicator.likelihood.can_simulate:
+        light = [replace(discrepancy, replicate=None) for discrepancy in light]
+    job = _Pass(light, replicator, draws, blocks, kept, TIE_SHARES[settings.ties])
+    sums = reduce_draws(
+        partial(_Sums.start, job),
+        draws,
+        inputs,
+        width=_width(response, discrepancies, rows),
+        seed=settings.seed,
+        threads=all(it.threads for it in (*discrepancies, replicator.likelihood) if it is not None),
+        progressbar=settings.progressbar,
+    )
+    return [_outcome(sums, i, settings.alternative) for i in range(len(discrepancies))]
+
+
+def _width(response: Response, discrepancies: Sequence[Discrepancy], rows: int) -> int:
+    """The numbers that one draw takes up. A law and the tails each come with temporaries."""
+    own = max(discrepancy.width for discrepancy in discrepancies)
+    per_value = own if response.likelihood is None else max(own, 4)
+    return max(response.variable.data.size * per_value, 4 * rows)
+
+
+def _outcome(sums: _Sums, i: int, alternative: str) -> Outcome:
+    draws, discrepancy, kept = sums.job.draws, sums.job.discrepancies[i], sums.job.kept
+    alternative = discrepancy.alternative or alternative
+    resolution = 1 / draws.size if discrepancy.estimator == "indicator" else discrepancy.resolution
+    block_weights = draws.block_weights(sums.job.blocks)
+    rows = estimate(
+        sums.tallies[i], block_weights, draws.size, discrepancy.estimator, alternative, resolution
+    )
+    facts: dict[str, str | float | bool] = {
+        "estimator": discrepancy.estimator,
+        "alternative": alternative,
+        "draws": float(draws.size),
+        "resolution": resolution,
+        "parametric": discrepancy.parametric,
+    }
+    if not kept:
+        return Outcome(rows, facts, np.empty(0), np.empty(0))
+    sample = np.concatenate([batch[i] for batch in sums.samples], axis=1)
+    source = draws.source(np.arange(kept) * draws.length // kept)
+    weights = np.ones((draws.chains, kept)) if draws.weights is None else draws.weights[:, source]
+    return Outcome(rows, facts, sample.reshape(3, draws.chains, kept, *sample.shape[2:]), weights)

@@ -1,0 +1,63 @@
+"""A statistic made ready for one variable: from a batch of draws to per-draw tails."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_ppp.core.estimators import indicator
+from pymc_ppp.core.tails import EPS, TINY, Array, Tails
+from pymc_ppp.engine.response import Inputs, Predictive
+
+
+class Score(NamedTuple):
+    """Arrays that broadcast to (draws, strata, labels)."""
+
+    tails: Tails
+    realised: Array
+    replicated: Array | None = None
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    labels: tuple[str, ...]
+    estimator: str
+    read: Callable[[Predictive], Score]
+    replicate: Callable[[Predictive], Array] | None = None
+    """The statistic of a replicate, for plots, where ``read`` needs none."""
+    inputs: Inputs = field(default_factory=dict)
+    parametric: bool = False
+    replicated: bool = True
+    """Whether its scenes need a law or stored replicates."""
+    threads: bool = True
+    resolution: float = TINY
+    alternative: str | None = None
+    """The one alternative that makes sense, if the caller's does not apply."""
+    most_draws: int | None = None
+    width: int = 1
+    """How many numbers it holds for each value and draw."""
+
+
+def element_labels(label: str, count: int) -> tuple[str, ...]:
+    return (label,) if count == 1 else tuple(f"{label}[{i}]" for i in range(count))
+
+
+def counted(realised: Array, replicated: Array, size: int, noise: Array | float = 0.0) -> Score:
+    """The indicator's score. Statistics of ``size`` values tie if only rounding parts them."""
+    roundings = np.clip(2 * np.sqrt(size), 16, 100)
+    scale = np.where(np.isfinite(realised), np.fmax(EPS * np.abs(realised), noise), 0)
+    return Score(indicator(realised, replicated, roundings * scale), realised, replicated)
+
+
+def rounding_noise(function: Callable[[Array], Array], values: Array) -> Array:
+    """How far a statistic moves when the values move by their last bit.
+
+    This is what cancellation can do to it: the mean of values that sum to 0 is not exactly 0.
+    """
+    place = np.arange(len(values))
+    signs = np.array([0 * place, 0 * place + 1, (-1) ** place, np.sign(values), place % 3 - 1])
+    results = function(values + signs * np.spacing(np.abs(values)) * (values != 0))
+    moved = np.fmax.reduce(np.abs(results[1:] - results[:1]), axis=0)
+    ceiling = 8 * EPS * max(np.abs(values).sum(), 1)
+    return np.where(moved <= ceiling, moved, 0)  # a larger move is a jump, as of a count

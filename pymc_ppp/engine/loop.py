@@ -1,0 +1,128 @@
+"""The one loop over a fit's draws."""
+
+import operator
+import os
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial, reduce
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from pymc_ppp.core.tails import Array
+from pymc_ppp.fit.batch import Batch
+from pymc_ppp.fit.draws import Draws, Stored
+from pymc_ppp.fit.storage import SPAN_BYTES, draws_per_read, readable_by_draw
+
+BATCH_BYTES = 2**22  # within the cache, and enough work to outweigh the interpreter
+THREADED_VALUES = 2**20  # below this much work, threads cost more than they save
+MOST_THREADS = 4  # memory grows with them, and the interpreter lock caps their gain
+QUIET_SECONDS = 1.0
+
+
+class Accumulator(Protocol):
+    def add(self, batch: Batch) -> None: ...
+
+    def __add__(self, later: Self) -> Self:
+        """Both together, with neither changed: Dask may run a task again."""
+
+
+A = TypeVar("A", bound=Accumulator)
+
+
+def reduce_draws(
+    start: Callable[[], A],
+    draws: Draws,
+    inputs: Mapping[Hashable, Stored],
+    *,
+    width: int,
+    seed: int = 0,
+    threads: bool = True,
+    progressbar: bool = False,
+) -> A:
+    """Feed every draw to accumulators, a batch at a time, and merge them in order.
+
+    A batch holds about ``BATCH_BYTES`` of arrays with ``width`` values a draw. A span is the run
+    of batches that is read at once; spans go to threads, or to Dask if it backs an input.
+    """
+    batch = max(1, BATCH_BYTES // (8 * width))
+    with ExitStack() as stack:
+        inputs = {key: stack.enter_context(readable_by_draw(it)) for key, it in inputs.items()}
+        length = _span_length(inputs.values(), width, batch)
+        spans = [
+            (chain, range(first, min(first + length, draws.length)))
+            for chain in range(draws.chains)
+            for first in range(0, draws.length, length)
+        ]
+        run: Callable[..., A] = partial(_run_span, start, draws, batch, seed)
+
+        def read(chain: int, visits: range) -> dict[Hashable, Any]:
+            source = draws.source(np.arange(visits.start, visits.stop))
+            return {key: stored.rows(chain, source) for key, stored in inputs.items()}
+
+        if any(stored.variable.chunks for stored in inputs.values()):
+            return _reduce_with_dask(run, [(*span, read(*span)) for span in spans])
+        mapper: Any = map
+        # Where one draw overfills a batch, several at once would take too much memory.
+        if threads and draws.count * width >= THREADED_VALUES and 4 * width <= BATCH_BYTES:
+            pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
+            stack.callback(pool.shutdown, cancel_futures=True)
+            mapper = pool.map
+        parts = mapper(lambda span: run(*span, read(*span)), spans)
+        return reduce(operator.add, _with_progress(parts, len(spans)) if progressbar else parts)
+
+
+def _span_length(inputs: Iterable[Stored], width: int, batch: int) -> int:
+    """Whole chunks of the widest input if it has chunks and is the bulk; else whole batches."""
+    inputs = list(inputs)
+    wanted = SPAN_BYTES // (8 * max(width, sum(stored.width for stored in inputs)))
+    bulk = [stored for stored in inputs if 4 * stored.width >= width]
+    unit = max((draws_per_read(stored) for stored in bulk), default=1)
+    unit = batch if unit == 1 else unit
+    return max(1, wanted // unit) * unit
+
+
+def _run_span(
+    start: Callable[[], A],
+    draws: Draws,
+    batch: int,
+    seed: int,
+    chain: int,
+    span: range,
+    values: Mapping[Hashable, Array],
+) -> A:
+    accumulator = start()
+    with np.errstate(all="ignore"):  # undefined values are counted, not warned of
+        for first in range(0, len(span), batch):
+            visits = np.arange(span.start + first, min(span.start + first + batch, span.stop))
+            weights = None if draws.weights is None else draws.weights[chain, draws.source(visits)]
+            part = {key: array[first : first + batch] for key, array in values.items()}
+            accumulator.add(Batch(chain, visits, part, weights, seed))
+    return accumulator
+
+
+def _reduce_with_dask(run: Callable[..., A], spans: list[tuple[Any, ...]]) -> A:
+    import dask
+
+    task = dask.delayed(run, traverse=False)  # one copy of the model in the graph
+    parts = [dask.delayed(operator.call)(task, *span) for span in spans]
+    while len(parts) > 1:
+        pairs = [a + b for a, b in zip(parts[::2], parts[1::2], strict=False)]
+        parts = pairs + parts[2 * len(pairs) :]
+    return parts[0].compute()
+
+
+def _with_progress(parts: Iterable[A], total: int) -> Iterator[A]:
+    """Show a bar once the work has proved long."""
+    parts, began = iter(parts), time.monotonic()
+    for done, part in enumerate(parts, 1):
+        yield part
+        if time.monotonic() - began > QUIET_SECONDS and done < total:
+            from rich.console import Console
+            from rich.progress import track
+
+            yield from track(
+                parts, "Checking draws", total, done, console=Console(stderr=True), transient=True
+            )

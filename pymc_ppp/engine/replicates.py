@@ -1,0 +1,166 @@
+"""Finding a variable's stored replicates, and lining them up with its values."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from pymc_ppp.core.options import listing, require_choice
+from pymc_ppp.core.tails import Array
+from pymc_ppp.engine.loop import reduce_draws
+from pymc_ppp.fit.align import Columns, is_unnamed, positions, shared_dims
+from pymc_ppp.fit.batch import Batch, probe
+from pymc_ppp.fit.draws import Stored, pair
+from pymc_ppp.fit.observed import OBSERVED_PART
+from pymc_ppp.fit.source import Fit
+from pymc_ppp.fit.values import Observed
+
+BAMBI_BOUNDED = ("censored(", "truncated(")  # how Bambi names such a response
+
+
+def stored_replicates(
+    fit: Fit, variable: Observed, paired_name: str | None
+) -> tuple[xr.DataArray, Columns]:
+    if variable.name.startswith(BAMBI_BOUNDED):
+        raise ValueError(
+            f"Bambi's replicates of {variable.name!r} ignore its bounds, so they would raise false "
+            "alarms. Pass the Bambi model as model=."
+        )
+    array = _find(fit, variable, paired_name)
+    columns = _columns(array, variable, fit.sample_dims)
+    if (rows := other_rows(fit, variable)) and not np.ptp(variable.values):
+        raise ValueError(
+            f"The observed {variable.name!r} is a placeholder left by predictions: {rows}. "
+            "Restore the data, and predict with predictions=True."
+        )
+    _refuse_degenerate(array, columns, variable, fit.sample_dims)
+    return array, columns
+
+
+def other_rows(fit: Fit, variable: Observed) -> str | None:
+    """How the data's size differs from that of the data that were fitted, if the fit shows it."""
+    data = variable.data
+    for dim in (dim for dim in data.dims if dim in fit.parameters.dims and not is_unnamed(dim)):
+        if (size := fit.parameters.sizes[dim]) not in (
+            data.sizes[dim],
+            data.dropna(dim, how="all").sizes[dim],
+        ):
+            return f"{dim!r} has length {size} in the posterior and {data.sizes[dim]} in the data"
+    return None
+
+
+def _find(fit: Fit, variable: Observed, paired_name: str | None) -> xr.DataArray:
+    name, group = variable.name, fit.group(fit.predictive_group)
+    anywhere = {**fit.parameters.data_vars, **group.data_vars}
+    if paired_name is not None:
+        require_choice("replicated variable", paired_name, anywhere)
+        return anywhere[paired_name]
+    for stored in (name + OBSERVED_PART, name):
+        if stored in group:
+            return group[stored]
+    alike = [
+        str(other)
+        for other, array in anywhere.items()
+        if other not in fit.observed
+        and (other in group or str(other).startswith(name))
+        and _data_shape(array, fit.sample_dims) == variable.data.shape
+    ]
+    if alike:
+        guess = min(alike, key=lambda other: (not other.startswith(name), "rep" not in other))
+        raise ValueError(
+            f"No replicates are named {name!r}. If {guess!r} holds them, pass "
+            f"data_pairs={{{name!r}: {guess!r}}}. Of that shape: {listing(alike)}."
+        )
+    fill = (
+        "idata.update(pm.sample_prior_predictive())"
+        if fit.is_prior
+        else "pm.sample_posterior_predictive(idata, extend_inferencedata=True)"
+    )
+    raise ValueError(
+        f"The fit has no replicates of {name!r} in {fit.predictive_group}. Pass model=, or run "
+        f"{fill}. If they are stored under another name, pass data_pairs=."
+    )
+
+
+def _data_shape(array: xr.DataArray, sample_dims: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(size for dim, size in array.sizes.items() if dim not in sample_dims)
+
+
+def _columns(array: xr.DataArray, variable: Observed, sample_dims: tuple[str, ...]) -> Columns:
+    data, shape = variable.data, _data_shape(array, sample_dims)
+    size = int(np.prod(shape, dtype=int))
+    if array.name == variable.name + OBSERVED_PART:  # flat, and without the gaps
+        known = np.flatnonzero(data.notnull().values)
+        if size == len(known):
+            return Columns.of(np.searchsorted(known, variable.present), size)
+    if size == data.size == 1:
+        return Columns(None)
+    shared = shared_dims(array, data, sample_dims, any_name=True)
+    if size != data.size or len(shared) < data.ndim:
+        raise ValueError(
+            f"The replicates {array.name!r} have shape {shape}, but the observed "
+            f"{variable.name!r} has {data.shape}. If predictions for new rows overwrote them, "
+            "pass model=, or draw them again for the original data."
+        )
+    as_stored = [dim for dim in array.dims if dim in shared.values()]
+    stored_order = dict(sorted(shared.items(), key=lambda item: as_stored.index(item[1])))
+    return Columns.of(positions(array, data, stored_order).ravel()[variable.present], size)
+
+
+@dataclass
+class _AllEqual:
+    values: Array
+    columns: Columns
+    equal: bool = True
+
+    def add(self, batch: Batch) -> None:
+        replicates = self.columns.take(batch.values["replicates"])
+        self.equal = self.equal and bool((replicates == self.values).all())
+
+    def __add__(self, later: "_AllEqual") -> "_AllEqual":
+        return replace(self, equal=self.equal and later.equal)
+
+
+def _refuse_degenerate(
+    array: xr.DataArray, columns: Columns, variable: Observed, sample_dims: tuple[str, ...]
+) -> None:
+    """Refuse replicates that were drawn with the data's help. Most pass on their first draws."""
+    draws, (stored,) = pair([array], sample_dims, None)
+    inputs: dict[Hashable, Stored] = {"replicates": stored}
+    narrow = array.dtype == np.float32  # JAX rounds the data that it is given
+    values = variable.values.astype(np.float32) if narrow else variable.values
+
+    def head(count: int) -> Array:
+        count = min(count, draws.available, max(2, 2**21 // stored.width))
+        return columns.take(probe(draws, inputs, count).values["replicates"])
+
+    first = head(4)
+    start = partial(_AllEqual, values, columns)
+    if (first == values).all() and reduce_draws(start, draws, inputs, width=stored.width).equal:
+        raise ValueError(
+            f"Every replicate of {variable.name!r} equals the data, so nothing was simulated. "
+            "In NumPyro, call Predictive without the observed values (obs=None)."
+        )
+    if (first == values).any() and (first % 1 > 0).any():
+        sample = head(400)
+        if _capped_by_data(sample, values) or _capped_by_data(-sample, -values):
+            raise ValueError(bounds_from_data(variable.name))
+
+
+def _capped_by_data(replicates: Array, values: Array) -> bool:
+    """Whether just the censored values have a bound, where a design would give one to any."""
+    top = replicates.max(axis=0)
+    capped = ((replicates == top).sum(axis=0) > 1) & (replicates.min(axis=0) < top)
+    if capped.sum() < 3 or (top[capped] != values[capped]).any():
+        return False
+    return bool((top[~capped] > top[capped].min()).any())
+
+
+def bounds_from_data(name: str) -> str:
+    return (
+        f"The censoring bounds of {name!r} were read off the data, so its replicates do not follow "
+        "the data's design, and statistics of the raw values would raise false alarms. Use check, "
+        "pointwise or a residual statistic such as 'residual_skew', each with model=."
+    )

@@ -1,0 +1,105 @@
+"""From the arguments that the calls share, to the variables to check."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pymc_ppp.core.options import listing, require_choice
+from pymc_ppp.engine.replicates import other_rows
+from pymc_ppp.engine.response import Response
+from pymc_ppp.fit.draws import weights_of
+from pymc_ppp.fit.observed import OBSERVED_PART
+from pymc_ppp.fit.source import Fit
+from pymc_ppp.fit.values import select_names, variable_of
+from pymc_ppp.models.resolve import likelihoods_of, model_or_context, with_model_data
+
+WEIGHTS_CAVEAT = "weights make it exact only where they are the posterior of a finite parameter"
+
+
+def responses_of(
+    fit: Fit,
+    model: Any = None,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    coords: Mapping[str, Any] | None = None,
+    data_pairs: Mapping[str, str] | None = None,
+    weights: Any = None,
+) -> list[Response]:
+    """One response for each observed variable asked for."""
+    coords, data_pairs, model = coords or {}, data_pairs or {}, model_or_context(model)
+    if not isinstance(data_pairs, Mapping) or not isinstance(coords, Mapping):
+        raise TypeError("data_pairs and coords are dicts, such as data_pairs={'y': 'y_rep'}.")
+    for name in data_pairs:
+        require_choice("observed variable in data_pairs", name, fit.observed)
+    names = select_names(fit, var_names, filter_vars)
+    if var_names is None:
+        names = _checkable(fit, names, model, data_pairs)
+    for dim in coords:
+        dims = dict.fromkeys(dim for name in names for dim in fit.observed[name].dims)
+        require_choice("dimension in coords", dim, dims)
+    variables = [variable_of(fit.observed[name], coords) for name in names]
+    # Stored prior replicates come first: sample_prior_predictive draws the variables jointly.
+    stored_prior = fit.is_prior and fit.group("prior_predictive")
+    likelihoods = {} if model is None or stored_prior else likelihoods_of(model, fit, names)
+    if fit.is_prior and (fed := [name for name, it in likelihoods.items() if it.conditioned]):
+        raise ValueError(
+            f"Other observed variables feed {listing(fed)}, so a prior check needs joint "
+            "replicates. Run idata.update(pm.sample_prior_predictive())."
+        )
+    fit, weights = with_model_data(model, fit), weights_of(weights, fit)
+    return [
+        Response(fit, it, likelihoods.get(it.name), data_pairs.get(it.name), weights)
+        for it in variables
+    ]
+
+
+def _checkable(fit: Fit, names: list[str], model: Any, pairs: Mapping[str, str]) -> list[str]:
+    """Stan fits often list their predictors as observed data; those have no replicates."""
+    if isinstance(model, Mapping):
+        return [name for name in names if name in model] or names
+    if model is not None:
+        return names
+    stored = fit.group(fit.predictive_group)
+    found = [name for name in names if name in pairs or {name, name + OBSERVED_PART} & set(stored)]
+    return found or names
+
+
+def guarantee_of(responses: Sequence[Response]) -> str:
+    """The word "proven", or why the bound is unproven."""
+    caveats = [
+        caveat.text
+        for it in responses
+        if it.likelihood
+        for caveat in it.likelihood.caveats
+        if caveat.status == "unproven"
+    ]
+    sizes = (other_rows(it.fit, it.variable) for it in responses)
+    caveats += [f"these are not the data that were fitted, as {text}" for text in sizes if text]
+    if responses[0].weights is not None:
+        caveats.append(WEIGHTS_CAVEAT)
+    return "unproven: " + "; ".join(dict.fromkeys(caveats)) if caveats else "proven"
+
+
+def notes_of(responses: Sequence[Response], var_names: Any) -> list[str]:
+    """What the user might expect to be in the result, and is not."""
+    notes = [
+        f"Left out {it.variable.missing:,} missing values of {it.name!r}."
+        for it in responses
+        if it.variable.missing
+    ]
+    checked = [response.name for response in responses]
+    skipped = [name for name in responses[0].fit.observed if name not in checked]
+    if skipped and var_names is None:
+        notes.append(f"Not checked, for want of replicates: {listing(skipped)}.")
+    return notes
+
+
+def seed_of(random_seed: Any) -> int:
+    """One number from which every batch derives its own stream."""
+    try:
+        return int(np.random.default_rng(random_seed).integers(2**62))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"random_seed must be a whole number from 0 up, or a Generator, not {random_seed!r}."
+        ) from error

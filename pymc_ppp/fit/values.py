@@ -1,0 +1,94 @@
+"""An observed variable as a flat vector of the values that are there."""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_ppp.core.options import listing, require_choice
+from pymc_ppp.core.tails import Array
+from pymc_ppp.fit.align import as_labelled, per_observation
+from pymc_ppp.fit.source import Fit
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The data that statistics see: float64, without gaps or what ``coords`` left out."""
+
+    data: xr.DataArray
+    values: Array
+    present: Array  # each value's position in the flattened data
+    missing: int = 0
+    selection: Mapping[Hashable, Array] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return str(self.data.name)
+
+    def column(self, values: Any, what: str, constants: xr.Dataset) -> tuple[str | None, Array]:
+        """The name, and one entry for each value, of a coordinate, a constant or an array."""
+        labelled = as_labelled(values, what, self.data, constants)
+        name = None if labelled.name is None else str(labelled.name)
+        return name, per_observation(labelled, what, self.data)[self.present]
+
+
+def select_names(fit: Fit, var_names: Any, filter_vars: str | None) -> list[str]:
+    """The observed variables that ArviZ's ``var_names`` and ``filter_vars`` ask for."""
+    names = list(fit.observed)
+    if filter_vars is not None:
+        require_choice("filter_vars", filter_vars, ["like", "regex"])
+    if var_names is None:
+        return names
+
+    def matches(pattern: str) -> list[str]:
+        if filter_vars is None:
+            require_choice("observed variable", pattern, names)
+            return [pattern]
+        regex = pattern if filter_vars == "regex" else re.escape(pattern)
+        return [name for name in names if re.search(regex, name)]
+
+    asked: Sequence[str] = [var_names] if isinstance(var_names, str) else list(var_names)
+    negated = [text for text in asked if str(text).startswith("~") and text not in names]
+    dropped = {name for text in negated for name in matches(text[1:])}
+    wanted = [name for text in asked if text not in negated for name in matches(text)]
+    pool = names if negated and len(negated) == len(asked) else dict.fromkeys(wanted)
+    if chosen := [name for name in pool if name not in dropped]:
+        return chosen
+    raise ValueError(f"var_names selects no observed variable. Choose from: {listing(names)}.")
+
+
+def variable_of(data: xr.DataArray, coords: Mapping[str, Any]) -> Observed:
+    if data.dtype.kind not in "biuf":
+        raise TypeError(
+            f"The observed {data.name!r} holds {data.dtype} values. Store numbers or category "
+            "codes, or leave it out with var_names=."
+        )
+    selection = {
+        dim: _selected(data, str(dim), coords[str(dim)]) for dim in data.dims if dim in coords
+    }
+    chosen = np.ones(data.shape, dtype=bool)
+    for dim, picks in selection.items():
+        along = np.isin(np.arange(data.sizes[dim]), picks)
+        chosen &= along.reshape([-1 if other == dim else 1 for other in data.dims])
+    values = data.values.astype(float).ravel()
+    present = np.flatnonzero(chosen.ravel() & ~np.isnan(values))
+    if not present.size:
+        raise ValueError(f"The observed {data.name!r} has no values. Leave it out with var_names=.")
+    if np.isinf(values[present]).any():
+        raise ValueError(
+            f"The observed {data.name!r} holds infinity. Mark missing values with NaN."
+        )
+    return Observed(data, values[present], present, int(chosen.sum()) - present.size, selection)
+
+
+def _selected(data: xr.DataArray, dim: str, labels: Any) -> Array:
+    index = data.get_index(dim)
+    if isinstance(labels, slice):
+        return np.arange(len(index))[index.slice_indexer(labels.start, labels.stop, labels.step)]
+    found = index.get_indexer_for(np.atleast_1d(labels))
+    if (found < 0).any():
+        raise ValueError(f"coords names labels that {dim!r} lacks. Choose from: {listing(index)}.")
+    return np.unique(found)

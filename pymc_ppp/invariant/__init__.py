@@ -1,0 +1,1 @@
+"""Nulls, densities and volumes, for invariant p-values."""

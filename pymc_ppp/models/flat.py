@@ -1,0 +1,72 @@
+"""A law seen over a variable's flat vector of values."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_ppp.core.tails import Array, Tails
+from pymc_ppp.fit.align import Columns
+from pymc_ppp.models.protocol import Law, Likelihood
+
+
+@dataclass(frozen=True)
+class FlatLaw:
+    """Arrays are (draws, values), with one column where every value shares it."""
+
+    law: Law
+    draws: int
+    shape: tuple[int, ...]
+    event_ndim: int
+    columns: Columns
+
+    def simulate(self, rng: np.random.Generator) -> Array:
+        return self.columns.take(self.law.simulate(rng))
+
+    def tails(self, y: Array) -> Tails:
+        below, tie, above = self.law.tails(self._shaped(y))
+        atomless = np.ndim(tie) == 0 and tie == 0
+        return Tails(
+            self._flat(below), np.zeros(()) if atomless else self._flat(tie), self._flat(above)
+        )
+
+    def cdf(self, y: Array) -> Array:
+        return self._flat(self.law.cdf(self._shaped(y)), y.shape[:-2])
+
+    def log_density(self, y: Array) -> Array:
+        """Each value's log density; the values of a joint observation each carry the whole's."""
+        density = self.law.log_density(self._shaped(y))
+        return self._flat(density[(..., *[None] * self.event_ndim)], y.shape[:-2])
+
+    def moments(self) -> tuple[Array, Array]:
+        mean, variance = self.law.moments()
+        return self._flat(mean), self._flat(variance)
+
+    def location(self) -> Array:
+        return self._flat(self.law.location())
+
+    def _shaped(self, y: Array) -> Array:
+        leading = y.shape[:-1]
+        if y.shape[-1] == 1:
+            return y.reshape(*leading, *[1] * len(self.shape))
+        if self.columns.index is not None:
+            whole = np.repeat(y[..., :1], math.prod(self.shape), axis=-1)  # any value fills a gap
+            whole[..., self.columns.index] = y
+            y = whole
+        return y.reshape(*leading, *self.shape)
+
+    def _flat(self, array: Array, extra: tuple[int, ...] = ()) -> Array:
+        leading = (*extra, self.draws)
+        if math.prod(np.shape(array)[-len(self.shape) :] if self.shape else ()) == 1:
+            return _expanded(array, leading + (1,) * len(self.shape)).reshape(*leading, 1)
+        flat = _expanded(array, leading + self.shape).reshape(*leading, -1)
+        return flat if self.columns.index is None else flat.take(self.columns.index, axis=-1)
+
+
+def event_size(law: FlatLaw | Likelihood) -> int:
+    """How many values make up one joint observation."""
+    return math.prod(law.shape[len(law.shape) - law.event_ndim :])
+
+
+def _expanded(array: Array, shape: tuple[int, ...]) -> Array:
+    return array if np.shape(array) == shape else np.broadcast_to(array, shape)

@@ -1,0 +1,88 @@
+"""What the analyses need to know of a model, whatever library it is written in."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import xarray as xr
+
+from pymc_ppp.core.caveats import Caveat
+from pymc_ppp.core.tails import Array, Tails
+from pymc_ppp.distributions.family import Kind
+
+
+class Law(Protocol):
+    """The distribution of one observed variable at a batch of draws.
+
+    Arguments and results broadcast against ``(draws, *shape)``, and keep an axis of length 1
+    wherever nothing varies, so an i.i.d. law costs one evaluation a draw. ``y`` has all those
+    axes, and may have one more in front. Invalid parameters give NaN for their draw alone.
+    """
+
+    def simulate(self, rng: np.random.Generator) -> Array:
+        """One replicate for each draw, of the full shape."""
+
+    def tails(self, y: Array) -> Tails:
+        """Pr(Y < y), Pr(Y = y) and Pr(Y > y), each to full relative accuracy."""
+
+    def cdf(self, y: Array) -> Array:
+        """Pr(Y ≤ y), where absolute accuracy is enough and speed matters."""
+
+    def log_density(self, y: Array) -> Array:
+        """The log density or mass; the last ``event_ndim`` axes are summed away."""
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and the variance."""
+
+    def location(self) -> Array:
+        """A fitted value that rises with the data's typical size. It ignores censoring."""
+
+
+class Grouping(NamedTuple):
+    """A division of the values into groups."""
+
+    codes: Array  # each value's group, from 0; −1 for none. They broadcast to the values' shape.
+    labels: Array  # each group's own label
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """One observed variable of a model, checked against a fit."""
+
+    parameters: Mapping[str, xr.DataArray]
+    """The fit's draws that the law needs, unread: sample dimensions, then the model's order."""
+    given: Callable[[Mapping[str, Array], int], Law]
+    """From ``(draws, ...)`` values of the parameters and the number of draws, to their law.
+    It can be pickled with cloudpickle."""
+    shape: tuple[int, ...]
+    """The shape of the data in the law."""
+    positions: Array
+    """For each value of ``fit.observed[name]``, its flat position in ``shape``; −1 at a gap."""
+    kind: Kind
+    family: str
+    """A name for messages, such as "Poisson"."""
+    has_tails: bool = False
+    """``tails``, ``cdf`` and ``location`` work, and values are independent given the draw."""
+    has_density: bool = False
+    has_moments: bool = False
+    can_simulate: bool = True
+    """False for a law given by its log density alone; ``simulate`` then raises ValueError."""
+    threads: bool = True
+    """``given`` and its laws may be used on several threads at once."""
+    normal: bool = False
+    """The law is a plain Normal, so ``moments`` says everything."""
+    support_size: int | None = None
+    """The support lies in 0, …, support_size − 1."""
+    event_ndim: int = 0
+    """How many of the last axes of ``shape`` make up one joint observation."""
+    bounds_from_data: bool = False
+    """Censoring bounds were read off the data, so replicates do not follow its design."""
+    conditioned: bool = False
+    """Another observed variable feeds this one, and is held at its data."""
+    predictors: Mapping[str, Array] = field(default_factory=dict)
+    """Columns that feed the parameters and broadcast to ``shape``: no bounds, no indices."""
+    groupings: Mapping[str, Grouping] = field(default_factory=dict)
+    """The groups that have parameters of their own, by the name that a user would give them."""
+    caveats: tuple[Caveat, ...] = ()
+    """The premises of the guarantee that this model breaks, or does not show."""

@@ -1,0 +1,1 @@
+"""Cutting, rewriting and evaluating PyTensor graphs."""

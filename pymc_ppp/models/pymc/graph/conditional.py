@@ -1,0 +1,163 @@
+"""An observed variable's graph, cut loose from its model: draws go in, and data are constants."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+from pymc_ppp.core.options import listing
+from pymc_ppp.core.tails import Array
+from pymc_ppp.fit.source import PARAMETER_GROUPS
+from pymc_ppp.models.pymc.alignment import not_the_fits
+from pymc_ppp.models.pymc.data import ModelData
+from pymc_ppp.models.pymc.graph.lowering import lowered
+from pymc_ppp.models.pymc.graph.program import Program, evaluate, is_uncertain
+
+AGREEMENT = 1e-3  # of a stored Deterministic with its recomputed value, relative to its size
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """A distribution whose only inputs are the ``inputs``, one for each of the ``parameters``."""
+
+    rv: Variable
+    inputs: list[Variable]
+    parameters: dict[str, xr.DataArray]
+    first_draw: list[Array]
+    conditioned: bool
+    own_data: list[Variable]
+    """The constants that hold this variable's own observations."""
+
+
+def cut(rv: Variable, observations: ModelData) -> Conditional:
+    """Put the fit's draws and data in the place of everything that the model would supply."""
+    model, fit = observations.model, observations.fit
+    drawn = _drawn(rv, observations)
+    found = list(ancestors(rv.owner.inputs, blockers=[*drawn, *model.observed_RVs]))
+    parameters = {x.name: _parameter(x, observations) for x in drawn}
+    first = [_first_draw(values, fit.sample_dims) for values in parameters.values()]
+    inputs = [
+        pt.tensor(dtype=x.dtype, shape=v.shape[1:]) for x, v in zip(drawn, first, strict=True)
+    ]
+    held = {x: _held(x, observations) for x in model.observed_RVs if x in set(found)}
+    shared = [x for x in found if isinstance(x, SharedVariable)]
+    data = {x: observations.restored(x) for x in shared if not isinstance(x.type, RandomType)}
+    _require_known_order(parameters, observations)
+    stored = [x for x in model.deterministics if x.name in fit.parameters and x not in drawn]
+    stored = [x for x in stored if x in set(found)]
+    replacements = dict(zip(drawn, inputs, strict=True)) | held | data
+    try:
+        loose, *recomputed = lowered([rv, *stored], replacements)
+        values = Program(inputs, recomputed)(first)
+    except (ValueError, IndexError, AssertionError) as error:
+        raise shapes_differ(parameters) from error
+    if isinstance(loose.owner.op, RandomVariable) and any(map(is_uncertain, loose.owner.inputs)):
+        raise ValueError(
+            f"A parameter of {rv.name!r} is random but is no variable of the model, so the fit "
+            "has no draws of it. Give it a name in the model, in place of .dist()."
+        )
+    for x, value in zip(stored, values, strict=True):
+        _require_recomputed(x, value, observations)
+    own = ancestors([model.rvs_to_values[rv]]) if rv in model.rvs_to_values else ()
+    own_data = [replacements.get(x, x) for x in own if x.owner is None and getattr(x, "ndim", None)]
+    return Conditional(loose, inputs, parameters, first, bool(held), own_data)
+
+
+def shapes_differ(parameters: dict[str, xr.DataArray]) -> ValueError:
+    """The refusal of draws that the model's graph cannot take."""
+    shapes = ", ".join(f"{name!r} {dict(values.sizes)}" for name, values in parameters.items())
+    return not_the_fits(f"its data do not go with the shapes of {shapes or 'the observed values'}")
+
+
+def _drawn(rv: Variable, observations: ModelData) -> list[Variable]:
+    """The free variables that the law needs, or a stored Deterministic where one is missing."""
+    model, fit = observations.model, observations.fit
+    free, named = set(model.free_RVs), set(model.deterministics)
+    stored = {x for x in free | named if x.name in fit.parameters.data_vars}
+    missing = {x: {x.name} for x in free - stored}
+    stops = free & stored
+    for node in toposort(rv.owner.inputs, blockers=model.basic_RVs):
+        lacking = set().union(*(missing.get(x, ()) for x in node.inputs))
+        for x in node.outputs if lacking else ():
+            if x in stored:
+                stops.add(x)
+            elif x not in model.observed_RVs:
+                missing[x] = lacking
+    if lacking := set().union(*(missing.get(x, ()) for x in rv.owner.inputs)):
+        raise ValueError(
+            f"The fit's {PARAMETER_GROUPS[fit.predictive_group]} lacks {listing(sorted(lacking))}, "
+            f"which {rv.name or 'the likelihood'!r} depends on. Pass the model that was sampled, "
+            "and sample with these among the var_names."
+        )
+    return [x for x in ancestors(rv.owner.inputs, [*stops, *model.observed_RVs]) if x in stops]
+
+
+def _parameter(x: Variable, observations: ModelData) -> xr.DataArray:
+    values = observations.alignment.ordered(x.name, observations.fit.parameters[x.name], x.ndim)
+    shape = values.shape[values.ndim - x.ndim :]
+    if any(size not in (None, found) for size, found in zip(x.type.shape, shape, strict=True)):
+        raise not_the_fits(f"its {x.name!r} has shape {x.type.shape}, and the fit's has {shape}")
+    return values
+
+
+def _first_draw(values: xr.DataArray, sample_dims: tuple[str, ...]) -> Array:
+    if not all(values.sizes.get(dim, 1) for dim in sample_dims):
+        raise ValueError(f"The fit has no draws of {values.name!r}.")
+    return values.isel(dict.fromkeys(sample_dims, 0), missing_dims="ignore").values[None]
+
+
+def _held(parent: Variable, observations: ModelData) -> Variable:
+    """An observed parent's data, which must be the fit's too."""
+    if parent.name in observations.fit.observed:
+        observations.response(parent.name)
+    if parent.name in observations.incomplete:
+        raise ValueError(
+            f"{parent.name!r} has gaps in the fit and feeds another observed variable, and the "
+            "model no longer holds its values. Restore them with pm.set_data."
+        )
+    return pt.constant(evaluate(observations.held(parent)), name=parent.name)
+
+
+def _require_known_order(parameters: dict[str, xr.DataArray], observations: ModelData) -> None:
+    """New indices with reordered labels leave no way to tell which order the old ones meant."""
+    alignment, draws = observations.alignment, observations.fit.parameters
+    for name, values in parameters.items() if observations.changed_indices else ():
+        for dim in (str(dim) for dim in values.dims if dim in alignment.resizable):
+            if alignment.order(dim, draws[name]) is not None:
+                raise not_the_fits(
+                    f"both {listing(observations.changed_indices)} and the order of {dim!r} differ"
+                )
+
+
+def _require_recomputed(x: Variable, value: Array, observations: ModelData) -> None:
+    """A stored Deterministic shows whether the model's constants and formula are the fit's."""
+    fit = observations.fit
+    stored = fit.parameters[x.name]
+    # One draw could cost a whole chunk; and single precision may cancel to nothing.
+    if stored.chunks is not None or stored.dtype == np.float32:
+        return
+    size = stored.isel(dict.fromkeys(fit.sample_dims, 0), missing_dims="ignore").size
+    if size != value.size:
+        raise ValueError(
+            f"The posterior's {x.name!r} has {size} values, but the fit's data give {value.size}: "
+            "predictions for new rows overwrote them. Restore the data, and predict with "
+            "predictions=True."
+        )
+    try:
+        stored = observations.alignment.ordered(x.name, stored, x.ndim)
+    except ValueError:  # overwritten by predictions, and not needed
+        return
+    first = _first_draw(stored, fit.sample_dims).astype(float)
+    if first.shape == value.shape:
+        finite = np.isfinite(first) & np.isfinite(value)
+        first, value = first[finite], value[finite]
+        if (abs(first - value) > AGREEMENT * abs(first).max(initial=1e-6)).any():
+            raise not_the_fits(
+                f"from the same draws it gives another {x.name!r} than the fit holds"
+            )

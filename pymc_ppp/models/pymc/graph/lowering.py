@@ -1,0 +1,60 @@
+"""Graphs of labelled, sparse or minibatched arrays, rewritten with plain tensors."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.rewriting.basic import out2in
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.rewriting import local_dimshuffle_rv_lift
+from scipy import sparse
+
+from pymc_ppp.models.pymc.graph.program import rebuild
+
+
+def is_labelled(x: Variable) -> bool:
+    """Whether a variable comes from ``pymc.dims``."""
+    return hasattr(x.type, "dims")
+
+
+def lowered(outputs: Sequence[Variable], tensors: Mapping[Variable, Variable]) -> list[Variable]:
+    """A copy of a graph on plain tensors, cut where ``tensors`` stand in for its variables."""
+    copies = rebuild(outputs, {x: _like(x, tensor) for x, tensor in tensors.items()}, _unwrapped)
+    if not any(map(is_labelled, ancestors(copies))):
+        return copies
+    plain = [x.values if is_labelled(x) else x for x in copies]
+    plain = rewrite_graph(plain, include=["lower_xtensor"])
+    return rewrite_graph(plain, include=[], custom_rewrite=out2in(local_dimshuffle_rv_lift))
+
+
+def _like(x: Variable, tensor: Variable) -> Variable:
+    if not is_labelled(x):
+        return tensor
+    from pytensor.xtensor import as_xtensor
+
+    return as_xtensor(tensor, dims=x.type.dims)
+
+
+def _unwrapped(node: Apply) -> list[Variable]:
+    """A node's outputs, without a Deterministic's copy, and with all the data for a minibatch."""
+    name = type(getattr(node.op, "scalar_op", node.op)).__name__
+    if name in ("Identity", "ViewOp") or "Minibatch" in name:
+        return node.inputs[: len(node.outputs)]
+    if name in ("StructuredDot", "Dot") and _is_sparse_constant(node.inputs[0]):
+        return [_sparse_product(sparse.csr_array(node.inputs[0].data), node.inputs[1])]
+    return node.outputs
+
+
+def _is_sparse_constant(x: Variable) -> bool:
+    return isinstance(x, Constant) and sparse.issparse(x.data)
+
+
+def _sparse_product(matrix: "sparse.csr_array", dense: Variable) -> Variable:
+    """Each row's few entries, padded to one length, times the rows of ``dense`` that they pick."""
+    counts = np.diff(matrix.indptr)
+    filled = np.arange(counts.max()) < counts[:, None]
+    entries, columns = np.zeros(filled.shape), np.zeros(filled.shape, int)
+    entries[filled], columns[filled] = matrix.data, matrix.indices
+    return (pt.shape_padright(entries, dense.ndim - 1) * dense[columns]).sum(axis=1)

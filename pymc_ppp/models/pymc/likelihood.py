@@ -1,0 +1,171 @@
+"""The likelihoods of a PyMC model."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pymc_ppp.core.caveats import Caveat
+from pymc_ppp.core.tails import Array, Tails
+from pymc_ppp.distributions.family import Part
+from pymc_ppp.fit.source import Fit
+from pymc_ppp.models.protocol import Likelihood
+from pymc_ppp.models.pymc.alignment import Alignment, not_the_fits
+from pymc_ppp.models.pymc.data import ModelData
+from pymc_ppp.models.pymc.graph.conditional import Conditional, cut, shapes_differ
+from pymc_ppp.models.pymc.graph.program import Program, evaluate, is_fixed, value_sources
+from pymc_ppp.models.pymc.parsing.families import read
+from pymc_ppp.models.pymc.parsing.specification import Lookup, Slots
+from pymc_ppp.models.pymc.predictors import distinct, find_predictors
+from pymc_ppp.models.pymc.provenance import strangers_caveat
+
+FLAT_PRIORS = ("FlatRV", "HalfFlatRV")
+
+
+def pymc_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Likelihood]:
+    """The likelihood of each named variable of ``fit.observed``. The model is left as it is."""
+    if fit.parameters.attrs.get("modeling_interface") == "bambi" and not fit.is_prior:
+        raise ValueError(
+            "Bambi made this fit, and shifted its intercepts after sampling. "
+            "Pass the bambi.Model itself as model=, not the PyMC model inside it."
+        )
+    observations = ModelData(Alignment(model, fit))
+    try:
+        found = {name: _likelihood(name, observations) for name in names}
+    except (NotImplementedError, TypeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(
+            f"Cannot evaluate the model's likelihood ({reason}). "
+            "Store replicates with pm.sample_posterior_predictive, and pass no model."
+        ) from error
+    caveats = _caveats(model) + strangers_caveat(model, fit, observations.alignment)
+    return {name: replace(it, caveats=caveats) for name, it in found.items()}
+
+
+@dataclass(frozen=True)
+class BatchLaw:
+    """A law over the data's shape. Overflow at the edges is expected, so NumPy stays quiet."""
+
+    part: Part
+    size: tuple[int, ...]
+
+    @np.errstate(all="ignore")
+    def simulate(self, rng: np.random.Generator) -> Array:
+        return self.part.draw(rng, self.size)
+
+    @np.errstate(all="ignore")
+    def tails(self, y: Array) -> Tails:
+        return self.part.tails(np.asarray(y, float))
+
+    @np.errstate(all="ignore")
+    def cdf(self, y: Array) -> Array:
+        return self.part.cdf(np.asarray(y, float))
+
+    @np.errstate(all="ignore")
+    def log_density(self, y: Array) -> Array:
+        return self.part.log_density(np.asarray(y, float))
+
+    @np.errstate(all="ignore")
+    def moments(self) -> tuple[Array, Array]:
+        return self.part.moments()
+
+    @np.errstate(all="ignore")
+    def location(self) -> Array:
+        return self.part.location()
+
+
+@dataclass(frozen=True)
+class Given:
+    """From a batch of draws to their law."""
+
+    names: list[str]
+    program: Program
+    build: Callable[[Lookup], Part]
+    shape: tuple[int, ...]
+
+    @np.errstate(all="ignore")
+    def __call__(self, values: Mapping[str, Array], draws: int) -> BatchLaw:
+        slots = self.program([values[name] for name in self.names])
+        return BatchLaw(self.build(slots.__getitem__), (draws, *self.shape))
+
+
+def _likelihood(name: str, observations: ModelData) -> Likelihood:
+    response = observations.response(name)
+    loose, y = cut(response.rv, observations), response.values
+    slots = Slots(loose.inputs, loose.first_draw, y.shape)
+    try:
+        spec = read(loose.rv, slots)
+        program = Program(loose.inputs, slots.variables)
+        first = program(loose.first_draw)
+    except (IndexError, ValueError) as error:
+        raise shapes_differ(loose.parameters) from error
+    for shape in (first[slot].shape[1 : y.ndim + 1] for slot in slots.aligned):
+        if any(size not in (1, wanted) for size, wanted in zip(shape, y.shape, strict=True)):
+            raise not_the_fits(f"it gives {name!r} the shape {shape}, and the fit's is {y.shape}")
+    labels = functools.partial(_labels, observations.model)
+    columns = find_predictors(slots.parameters, y.shape, loose.own_data, labels)
+    partly_seen = spec.event_ndim > 0 and np.isnan(y).any()
+    return Likelihood(
+        loose.parameters,
+        Given(list(loose.parameters), program, spec.build, y.shape),
+        y.shape,
+        response.positions,
+        spec.kind,
+        spec.family,
+        has_tails=spec.has_tails,
+        has_density=spec.has_density and not partly_seen,
+        has_moments=spec.has_moments,
+        can_simulate=spec.can_simulate,
+        normal=spec.normal,
+        support_size=spec.support_size,
+        event_ndim=spec.event_ndim,
+        bounds_from_data=any(_is_from_data(bound, y, loose) for bound in spec.censoring),
+        conditioned=loose.conditioned or _uses(slots.parameters, loose.own_data),
+        predictors=distinct(columns, y),
+    )
+
+
+def _labels(model: Any, name: str, axis: int) -> Sequence[Any] | None:
+    dims = model.named_vars_to_dims.get(name, ())
+    return model.coords.get(dims[axis]) if axis < len(dims) else None
+
+
+def _uses(variables: Sequence[Variable], data: Sequence[Variable]) -> bool:
+    """Whether the values of these data, and not just their shape, feed the variables."""
+    return not set(data).isdisjoint(value_sources(variables))
+
+
+def _is_from_data(bound: Variable, y: Array, loose: Conditional) -> bool:
+    """Whether a censoring bound gives away which values were censored.
+
+    A designed bound is the same for all, or is unrelated to the values that fell short of it.
+    One read off the data is, for those, a single filler such as ∞, or follows the value.
+    """
+    if _uses([bound], loose.own_data):
+        return True
+    if not is_fixed(bound) or np.size(values := evaluate(bound)) < 2 or values.ndim > y.ndim:
+        return False
+    seen = ~np.isnan(y)
+    bounds, y = np.broadcast_to(values, y.shape)[seen], y[seen]
+    if len(np.unique(bounds)) < 2:
+        return False
+    short = ~np.isclose(bounds, y, rtol=1e-6, atol=0)
+    bounds, y = bounds[short], y[short]
+    with np.errstate(all="ignore"):
+        return any(
+            np.allclose(x, x[:1], rtol=1e-6, atol=0) for x in (bounds, bounds - y, bounds / y)
+        )
+
+
+def _caveats(model: Any) -> tuple[Caveat, ...]:
+    flat = [rv.name for rv in model.free_RVs if type(rv.owner.op).__name__ in FLAT_PRIORS]
+    return (
+        *(Caveat("prior", "unproven", f"the prior of {name!r} is flat") for name in flat),
+        *(
+            Caveat("likelihood", "unproven", f"the replicates ignore the Potential {term.name!r}")
+            for term in model.potentials
+        ),
+    )

@@ -1,0 +1,1 @@
+"""From a random variable's graph to a law."""

@@ -1,0 +1,53 @@
+"""From whatever was passed as ``model`` to a likelihood for each observed variable."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pymc_ppp.core.options import listing
+from pymc_ppp.fit.source import Fit
+from pymc_ppp.models.protocol import Likelihood
+from pymc_ppp.models.scipy import scipy_likelihood
+
+
+def model_or_context(model: Any) -> Any:
+    """The model given, or else the one in context. There can be none before PyMC is imported."""
+    if model is None and "pymc" in sys.modules:
+        return sys.modules["pymc"].Model.get_context(error_if_none=False)
+    return model
+
+
+def is_model_of(library: str, model: Any) -> bool:
+    return library in sys.modules and isinstance(model, sys.modules[library].Model)
+
+
+def with_model_data(model: Any, fit: Fit) -> Fit:
+    """Bambi keeps the predictors in the model, where PyMC stores them with the fit."""
+    if not is_model_of("bambi", model):
+        return fit
+    from pymc_ppp.models.bambi import with_data_columns
+
+    return with_data_columns(model, fit)
+
+
+def likelihoods_of(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Likelihood]:
+    if is_model_of("pymc", model):
+        from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
+
+        return pymc_likelihoods(model, fit, names)
+    if is_model_of("bambi", model):
+        from pymc_ppp.models.bambi import bambi_likelihoods
+
+        return bambi_likelihoods(model, fit, names)
+    if not isinstance(model, Mapping) and not callable(model):
+        raise TypeError(
+            "model must be a PyMC model, a Bambi model, or a function that returns a SciPy "
+            f"distribution, not a {type(model).__name__}."
+        )
+    functions = model if isinstance(model, Mapping) else {names[0]: model}
+    if set(names) - set(functions):
+        raise ValueError(
+            f"The observed variables are {listing(names)}, and each needs its own function. "
+            "Pass model={name: function, ...}, or choose one with var_names=."
+        )
+    return {name: scipy_likelihood(functions[name], fit, name) for name in names}

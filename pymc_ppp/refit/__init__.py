@@ -1,1 +1,0 @@
-"""Refitting a model to simulated data. All but ``tasks`` import PyMC, so load them when called."""

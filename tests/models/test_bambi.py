@@ -1,0 +1,181 @@
+"""Real Bambi fits, against SciPy on a linear predictor worked by hand."""
+
+import bambi as bmb
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytest
+from scipy import special, stats
+
+from pymc_ppp.fit.source import open_fit
+from pymc_ppp.models.bambi import bambi_likelihoods
+from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
+from tests.models.fits import law_of
+
+RNG, N = np.random.default_rng(0), 24
+DATA = pd.DataFrame(
+    {
+        "x": RNG.normal(2, 1, N),
+        "f": list("abc") * 8,
+        "g": np.repeat(list("pqrs"), 6),
+        "real": RNG.normal(size=N),
+        "positive": RNG.gamma(3, size=N),
+        "share": RNG.beta(2, 2, N),
+        "count": RNG.poisson(1.5, N),
+        "trials": 9,
+        "answer": RNG.choice(["no", "yes"], N),
+        "grade": pd.Categorical(RNG.permutation(list("ABC") * 8), ordered=True),
+        "status": ["none", "right", "none", "left"] * 6,
+    }
+).assign(hurdled=lambda d: d.positive * (d["count"] > 0))
+x, GROUP = DATA.x.values, np.repeat(range(4), 6)
+
+
+def fitted(formula, family, **options):
+    """A few steps of PyMC's own sampler, in Python so that nothing is compiled."""
+    model = bmb.Model(formula, DATA, family=family, link="log" if family == "gamma" else None)
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        model.build()
+        step = pm.Metropolis(model=model.backend.model, scaling=0.1, blocked=True)
+        fit = model.fit(
+            draws=6,
+            tune=20,
+            chains=1,
+            step=step,
+            random_seed=0,
+            progressbar=False,
+            compute_convergence_checks=False,
+            **options,
+        )
+    return model, fit
+
+
+def read(model, idata, group="posterior_predictive"):
+    with open_fit(idata, group) as fit:
+        [(name, y)] = fit.observed.items()
+        draws = {key: values.values[0] for key, values in fit.parameters.items()}
+        draws = {key: values.reshape(len(values), -1) for key, values in draws.items()}
+        return bambi_likelihoods(model, fit, [name])[name], y.values.astype(float), draws
+
+
+def eta(d):
+    assert (d["x"] != 0).all()  # or centring would go untested
+    return d["Intercept"] + d["x"] * x + d["1|g"][:, GROUP]
+
+
+def negative_binomial(d):
+    return stats.nbinom(d["alpha"], d["alpha"] / (d["alpha"] + np.exp(eta(d))))
+
+
+def gamma(d):
+    return stats.gamma(d["alpha"], scale=np.exp(eta(d)) / d["alpha"])
+
+
+def beta(d):
+    return stats.beta(special.expit(eta(d)) * d["kappa"], special.expit(-eta(d)) * d["kappa"])
+
+
+def hurdle_poisson(d, y):
+    poisson = stats.poisson(np.exp(eta(d)))
+    return d["psi"] * poisson.sf(y) / poisson.sf(0)
+
+
+def cumulative(d, y):
+    cuts = np.c_[d["threshold"], np.full(len(d["x"]), np.inf)]
+    return special.expit(eta({**d, "Intercept": 0}) - cuts[:, y.astype(int)])
+
+
+def categorical(d, y):
+    logits = d["Intercept"][:, None] + d["x"][:, None] * x[:, None]
+    logits = logits + d["1|g"].reshape(-1, 2, 4)[:, :, GROUP].transpose(0, 2, 1)
+    p = special.softmax(np.pad(logits, [(0, 0), (0, 0), (1, 0)]), axis=-1)
+    return (p * (np.arange(3) > y[:, None])).sum(-1)
+
+
+def censored_normal(d, y):
+    return stats.norm(eta(d), d["sigma"]).sf(y) * (DATA.status != "right").values
+
+
+UPPER_TAILS = {
+    "gaussian": ("real", "continuous", lambda d, y: stats.norm(eta(d), d["sigma"]).sf(y)),
+    "t": ("real", "continuous", lambda d, y: stats.t(d["nu"], eta(d), d["sigma"]).sf(y)),
+    "bernoulli": ("answer['yes']", "binary", lambda d, y: special.expit(eta(d)) * (y == 0)),
+    "binomial": (
+        "p(count, trials)",
+        "count",
+        lambda d, y: stats.binom(9, special.expit(eta(d))).sf(y),
+    ),
+    "poisson": ("count", "count", lambda d, y: stats.poisson(np.exp(eta(d))).sf(y)),
+    "negativebinomial": ("count", "count", lambda d, y: negative_binomial(d).sf(y)),
+    "gamma": ("positive", "continuous", lambda d, y: gamma(d).sf(y)),
+    "beta": ("share", "continuous", lambda d, y: beta(d).sf(y)),
+    "categorical": ("grade", "categorical", categorical),
+    "cumulative": ("grade", "ordered", cumulative),
+    "zero_inflated_negativebinomial": (
+        "count",
+        "count",
+        lambda d, y: d["psi"] * negative_binomial(d).sf(y),
+    ),
+    "hurdle_poisson": ("count", "count", hurdle_poisson),
+    "hurdle_gamma": ("hurdled", "continuous", lambda d, y: d["psi"] * gamma(d).sf(y)),
+    "gaussian, censored": ("censored(real, status)", "continuous", censored_normal),
+}
+
+
+@pytest.mark.parametrize("case", UPPER_TAILS)
+def test_families_with_group_effects(case):
+    response, kind, upper_tail = UPPER_TAILS[case]
+    model, idata = fitted(f"{response} ~ x + (1|g)", case.split(",")[0])
+    likelihood, y, draws = read(model, idata)
+    found = law_of(likelihood).tails(y[None]).above
+    np.testing.assert_allclose(found, upper_tail(draws, y), rtol=1e-6)
+    assert (likelihood.kind, list(likelihood.predictors)) == (kind, ["x"])
+    assert likelihood.bounds_from_data == ("censored" in case)
+    assert not any("__obs__" in values.dims for values in likelihood.parameters.values())
+
+
+@pytest.mark.parametrize("sampler", [{}, {"inference_method": "nutpie"}], ids=["default", "nutpie"])
+def test_a_distributional_model_by_each_sampler(sampler):
+    formula = bmb.Formula("real ~ x + f + (x|g)", "sigma ~ x")
+    model = bmb.Model(formula, DATA)
+    model.set_alias({"mu": {"x": "slope"}})
+    idata = model.fit(draws=5, tune=10, chains=1, progressbar=False, random_seed=0, **sampler)
+    likelihood, _, d = read(model, idata)
+    support_size = np.c_[np.zeros(5), d["f"]][:, np.arange(N) % 3]
+    mean = (
+        d["Intercept"] + (d["slope"] + d["x|g"][:, GROUP]) * x + d["1|g"][:, GROUP] + support_size
+    )
+    sigma = np.exp(d["sigma_Intercept"] + d["sigma_x"] * x)
+    np.testing.assert_allclose(law_of(likelihood).moments(), [mean, sigma**2])
+    assert list(likelihood.predictors) == ["slope", "f[b]", "f[c]"]
+
+
+def test_an_unbuilt_model_and_stored_predictions_change_nothing():
+    model, idata = fitted("real ~ x + (1|g)", "gaussian", omit_offsets=False)
+    model.predict(idata, data=DATA[:5])
+    unbuilt = bmb.Model("real ~ x + (1|g)", DATA)
+    likelihood, _, draws = read(unbuilt, idata)
+    np.testing.assert_allclose(law_of(likelihood).location(), eta(draws))
+    assert unbuilt.backend is None
+
+
+def test_the_inner_pymc_model_is_refused():
+    model, idata = fitted("real ~ x", "gaussian")
+    with open_fit(idata) as fit, pytest.raises(ValueError, match=r"Pass the bambi\.Model itself"):
+        pymc_likelihoods(model.backend.model, fit, ["real"])
+
+
+def test_prior_draws_have_the_centred_intercept():
+    model = bmb.Model("real ~ x + (1|g)", DATA)
+    model.build()
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        likelihood, _, draws = read(model, model.prior_predictive(3), "prior_predictive")
+    np.testing.assert_allclose(law_of(likelihood).location(), draws["mu"])
+
+
+def test_weights_are_a_caveat():
+    likelihood, y, draws = read(*fitted("weighted(real, positive) ~ x + (1|g)", "gaussian"))
+    assert likelihood.caveats == ("the replicates ignore the weights of the observations",)
+    wanted = stats.norm(eta(draws), draws["sigma"]).cdf(y)
+    np.testing.assert_allclose(law_of(likelihood).cdf(y[None]), wanted)
