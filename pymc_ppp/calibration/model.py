@@ -27,8 +27,8 @@ MOST_PRIOR_DRAWS = 1000
 class SwappableModel:
     """The model as it was sampled. ``names`` are the variables wanted of its chains."""
 
-    def __init__(self, observations: ModelData, names: Sequence[str], from_prior: bool) -> None:
-        self.model = model = _swappable_copy(observations)
+    def __init__(self, model_data: ModelData, names: Sequence[str], from_prior: bool) -> None:
+        self.model = model = _swappable_copy(model_data)
         if unknown := [name for name in names if name not in model.named_vars]:
             raise ValueError(
                 f"The model does not define {listing(unknown)}, so refits cannot supply it. "
@@ -99,17 +99,17 @@ class _Forward:
         return self._function(*(np.asarray(draw[x.name], x.dtype) for x in self._inputs))
 
 
-def _swappable_copy(observations: ModelData) -> Any:
-    original = observations.model
+def _swappable_copy(model_data: ModelData) -> Any:
+    original = model_data.model
     model = cloudpickle.loads(cloudpickle.dumps(original))
     pairs = [(data, model[data.name]) for data in original.data_vars]
     pairs += [(length, model.dim_lengths[dim]) for dim, length in original.dim_lengths.items()]
     for theirs, ours in pairs:
         if isinstance(ours, SharedVariable):
-            ours.set_value(observations.restored(theirs).data.astype(ours.dtype))
+            ours.set_value(model_data.restored(theirs).data.astype(ours.dtype))
     data = {}
     for rv in original.observed_RVs:
-        values = evaluate(observations.held(rv)).astype(rv.dtype)
+        values = evaluate(model_data.held(rv)).astype(rv.dtype)
         data[rv.name] = pytensor.shared(values, shape=values.shape)
     # Chains start at given draws, and pm.observe refuses a model with initial values.
     model.rvs_to_initial_values.update(dict.fromkeys(model.rvs_to_initial_values))

@@ -43,14 +43,14 @@ class Refitter:
         shifted = [name for key, terms in self._shifts.items() for name in (key, *terms)]
         names = list(dict.fromkeys([*names, *(n for it in likelihoods for n in it.parameters)]))
         names += [name for name in shifted if name not in names]
-        observations = ModelData(Alignment(model, fit))
-        self._model = SwappableModel(observations, names, from_prior)
-        self._cells = {name: _cells(name, observations) for name in fit.observed}
+        model_data = ModelData(Alignment(model, fit))
+        self._model = SwappableModel(model_data, names, from_prior)
+        self._cells = {name: _cells(name, model_data) for name in fit.observed}
         self._observed = fit.observed
         self._dims: dict[str, tuple[Any, ...]] = {}
         labels = {}
         for name in names:
-            array = observations.alignment.ordered(name, fit.parameters[name], model[name].ndim)
+            array = model_data.alignment.ordered(name, fit.parameters[name], model[name].ndim)
             own = [dim for dim in array.dims if dim not in fit.sample_dims]
             self._dims[name] = ("chain", "draw", *own)
             labels.update({dim: array.indexes[dim] for dim in own if dim in array.indexes})
@@ -138,10 +138,10 @@ def _require_refittable(model: Any, fit: Fit, from_prior: bool) -> None:
         )
 
 
-def _cells(name: str, observations: ModelData) -> tuple[str, Array]:
+def _cells(name: str, model_data: ModelData) -> tuple[str, Array]:
     """The model's observed variable that holds these values, and each cell's place in it."""
-    response = observations.response(name)
-    if name in [rv.name for rv in observations.model.observed_RVs]:
+    response = model_data.response(name)
+    if name in [rv.name for rv in model_data.model.observed_RVs]:
         return name, response.positions
     known = np.flatnonzero(~np.isnan(response.values))
     places = np.searchsorted(known, response.positions)

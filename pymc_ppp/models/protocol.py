@@ -1,8 +1,8 @@
 """What the analyses need to know of a model, whatever library it is written in."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import xarray as xr
@@ -46,8 +46,33 @@ class Grouping(NamedTuple):
     labels: Array  # each group's own label
 
 
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What kind of law this is, and what it can compute."""
+
+    kind: Kind
+    family: str
+    """A name for messages, such as "Poisson"."""
+    has_tails: bool = True
+    """``tails``, ``cdf`` and ``location`` work, and values are independent given the draw."""
+    has_density: bool = True
+    has_moments: bool = False
+    can_simulate: bool = True
+    """False for a law given by its log density alone; ``simulate`` then raises ValueError."""
+    normal: bool = False
+    """The law is a plain Normal, so ``moments`` says everything."""
+    support_size: int | None = None
+    """The support lies in 0, …, support_size − 1."""
+    event_ndim: int = 0
+    """How many of the last axes of the data make up one joint observation."""
+
+    def traits(self) -> dict[str, Any]:
+        """These fields alone, as keywords."""
+        return {trait.name: getattr(self, trait.name) for trait in fields(Traits)}
+
+
 @dataclass(frozen=True)
-class Likelihood:
+class Likelihood(Traits):
     """One observed variable of a model, checked against a fit."""
 
     parameters: Mapping[str, xr.DataArray]
@@ -59,23 +84,8 @@ class Likelihood:
     """The shape of the data in the law."""
     positions: Array
     """For each value of ``fit.observed[name]``, its flat position in ``shape``; −1 at a gap."""
-    kind: Kind
-    family: str
-    """A name for messages, such as "Poisson"."""
-    has_tails: bool = False
-    """``tails``, ``cdf`` and ``location`` work, and values are independent given the draw."""
-    has_density: bool = False
-    has_moments: bool = False
-    can_simulate: bool = True
-    """False for a law given by its log density alone; ``simulate`` then raises ValueError."""
     threads: bool = True
     """``given`` and its laws may be used on several threads at once."""
-    normal: bool = False
-    """The law is a plain Normal, so ``moments`` says everything."""
-    support_size: int | None = None
-    """The support lies in 0, …, support_size − 1."""
-    event_ndim: int = 0
-    """How many of the last axes of ``shape`` make up one joint observation."""
     bounds_from_data: bool = False
     """Censoring bounds were read off the data, so replicates do not follow its design."""
     conditioned: bool = False

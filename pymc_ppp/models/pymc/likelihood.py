@@ -15,10 +15,10 @@ from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.pymc.alignment import Alignment, not_the_fits
 from pymc_ppp.models.pymc.data import ModelData
-from pymc_ppp.models.pymc.graph.conditional import Conditional, cut, shapes_differ
+from pymc_ppp.models.pymc.graph.conditional import Conditional, condition, shapes_differ
 from pymc_ppp.models.pymc.graph.program import Program, evaluate, is_fixed, value_sources
 from pymc_ppp.models.pymc.parsing.families import read
-from pymc_ppp.models.pymc.parsing.specification import Lookup, Slots
+from pymc_ppp.models.pymc.parsing.specification import LawParameters, ValueAt
 from pymc_ppp.models.pymc.predictors import distinct, find_predictors
 from pymc_ppp.models.pymc.provenance import strangers_caveat
 
@@ -32,16 +32,16 @@ def pymc_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Li
             "Bambi made this fit, and shifted its intercepts after sampling. "
             "Pass the bambi.Model itself as model=, not the PyMC model inside it."
         )
-    observations = ModelData(Alignment(model, fit))
+    model_data = ModelData(Alignment(model, fit))
     try:
-        found = {name: _likelihood(name, observations) for name in names}
+        found = {name: _likelihood(name, model_data) for name in names}
     except (NotImplementedError, TypeError) as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(
             f"Cannot evaluate the model's likelihood ({reason}). "
             "Store replicates with pm.sample_posterior_predictive, and pass no model."
         ) from error
-    caveats = _caveats(model) + strangers_caveat(model, fit, observations.alignment)
+    caveats = _caveats(model) + strangers_caveat(model, fit, model_data.alignment)
     return {name: replace(it, caveats=caveats) for name, it in found.items()}
 
 
@@ -78,52 +78,45 @@ class BatchLaw:
 
 
 @dataclass(frozen=True)
-class Given:
+class ConditionalLaw:
     """From a batch of draws to their law."""
 
     names: list[str]
     program: Program
-    build: Callable[[Lookup], Part]
+    build: Callable[[ValueAt], Part]
     shape: tuple[int, ...]
 
     @np.errstate(all="ignore")
     def __call__(self, values: Mapping[str, Array], draws: int) -> BatchLaw:
-        slots = self.program([values[name] for name in self.names])
-        return BatchLaw(self.build(slots.__getitem__), (draws, *self.shape))
+        arrays = self.program([values[name] for name in self.names])
+        return BatchLaw(self.build(arrays.__getitem__), (draws, *self.shape))
 
 
-def _likelihood(name: str, observations: ModelData) -> Likelihood:
-    response = observations.response(name)
-    loose, y = cut(response.rv, observations), response.values
-    slots = Slots(loose.inputs, loose.first_draw, y.shape)
+def _likelihood(name: str, model_data: ModelData) -> Likelihood:
+    response = model_data.response(name)
+    conditional, y = condition(response.rv, model_data), response.values
+    wanted = LawParameters(conditional.inputs, conditional.first_draw, y.shape)
     try:
-        spec = read(loose.rv, slots)
-        program = Program(loose.inputs, slots.variables)
-        first = program(loose.first_draw)
+        spec = read(conditional.rv, wanted)
+        program = Program(conditional.inputs, wanted.variables)
+        first = program(conditional.first_draw)
     except (IndexError, ValueError) as error:
-        raise shapes_differ(loose.parameters) from error
-    for shape in (first[slot].shape[1 : y.ndim + 1] for slot in slots.aligned):
-        if any(size not in (1, wanted) for size, wanted in zip(shape, y.shape, strict=True)):
+        raise shapes_differ(conditional.parameters) from error
+    for shape in (first[place].shape[1 : y.ndim + 1] for place in wanted.aligned):
+        if any(size not in (1, full) for size, full in zip(shape, y.shape, strict=True)):
             raise not_the_fits(f"it gives {name!r} the shape {shape}, and the fit's is {y.shape}")
-    labels = functools.partial(_labels, observations.model)
-    columns = find_predictors(slots.parameters, y.shape, loose.own_data, labels)
-    partly_seen = spec.event_ndim > 0 and np.isnan(y).any()
+    labels = functools.partial(_labels, model_data.model)
+    columns = find_predictors(wanted.fitted, y.shape, conditional.own_data, labels)
+    if spec.event_ndim and np.isnan(y).any():
+        spec = replace(spec, has_density=False)
     return Likelihood(
-        loose.parameters,
-        Given(list(loose.parameters), program, spec.build, y.shape),
+        conditional.parameters,
+        ConditionalLaw(list(conditional.parameters), program, spec.build, y.shape),
         y.shape,
         response.positions,
-        spec.kind,
-        spec.family,
-        has_tails=spec.has_tails,
-        has_density=spec.has_density and not partly_seen,
-        has_moments=spec.has_moments,
-        can_simulate=spec.can_simulate,
-        normal=spec.normal,
-        support_size=spec.support_size,
-        event_ndim=spec.event_ndim,
-        bounds_from_data=any(_is_from_data(bound, y, loose) for bound in spec.censoring),
-        conditioned=loose.conditioned or _uses(slots.parameters, loose.own_data),
+        **spec.traits(),
+        bounds_from_data=any(_is_from_data(bound, y, conditional) for bound in spec.censoring),
+        conditioned=conditional.conditioned or _uses(wanted.fitted, conditional.own_data),
         predictors=distinct(columns, y),
     )
 
@@ -138,13 +131,13 @@ def _uses(variables: Sequence[Variable], data: Sequence[Variable]) -> bool:
     return not set(data).isdisjoint(value_sources(variables))
 
 
-def _is_from_data(bound: Variable, y: Array, loose: Conditional) -> bool:
+def _is_from_data(bound: Variable, y: Array, conditional: Conditional) -> bool:
     """Whether a censoring bound gives away which values were censored.
 
     A designed bound is the same for all, or is unrelated to the values that fell short of it.
     One read off the data is, for those, a single filler such as ∞, or follows the value.
     """
-    if _uses([bound], loose.own_data):
+    if _uses([bound], conditional.own_data):
         return True
     if not is_fixed(bound) or np.size(values := evaluate(bound)) < 2 or values.ndim > y.ndim:
         return False

@@ -1,4 +1,4 @@
-"""An observed variable's graph, cut loose from its model: draws go in, and data are constants."""
+"""An observed variable's graph, cut at its parents: draws go in, and data are constants."""
 
 from dataclasses import dataclass
 
@@ -35,38 +35,40 @@ class Conditional:
     """The constants that hold this variable's own observations."""
 
 
-def cut(rv: Variable, observations: ModelData) -> Conditional:
+def condition(rv: Variable, model_data: ModelData) -> Conditional:
     """Put the fit's draws and data in the place of everything that the model would supply."""
-    model, fit = observations.model, observations.fit
-    drawn = _drawn(rv, observations)
+    model, fit = model_data.model, model_data.fit
+    drawn = _drawn(rv, model_data)
     found = list(ancestors(rv.owner.inputs, blockers=[*drawn, *model.observed_RVs]))
-    parameters = {x.name: _parameter(x, observations) for x in drawn}
+    parameters = {x.name: _parameter(x, model_data) for x in drawn}
     first = [_first_draw(values, fit.sample_dims) for values in parameters.values()]
     inputs = [
         pt.tensor(dtype=x.dtype, shape=v.shape[1:]) for x, v in zip(drawn, first, strict=True)
     ]
-    held = {x: _held(x, observations) for x in model.observed_RVs if x in set(found)}
+    held = {x: _held(x, model_data) for x in model.observed_RVs if x in set(found)}
     shared = [x for x in found if isinstance(x, SharedVariable)]
-    data = {x: observations.restored(x) for x in shared if not isinstance(x.type, RandomType)}
-    _require_known_order(parameters, observations)
+    data = {x: model_data.restored(x) for x in shared if not isinstance(x.type, RandomType)}
+    _require_known_order(parameters, model_data)
     stored = [x for x in model.deterministics if x.name in fit.parameters and x not in drawn]
     stored = [x for x in stored if x in set(found)]
     replacements = dict(zip(drawn, inputs, strict=True)) | held | data
     try:
-        loose, *recomputed = lowered([rv, *stored], replacements)
+        conditional, *recomputed = lowered([rv, *stored], replacements)
         values = Program(inputs, recomputed)(first)
     except (ValueError, IndexError, AssertionError) as error:
         raise shapes_differ(parameters) from error
-    if isinstance(loose.owner.op, RandomVariable) and any(map(is_uncertain, loose.owner.inputs)):
+    if isinstance(conditional.owner.op, RandomVariable) and any(
+        map(is_uncertain, conditional.owner.inputs)
+    ):
         raise ValueError(
             f"A parameter of {rv.name!r} is random but is no variable of the model, so the fit "
             "has no draws of it. Give it a name in the model, in place of .dist()."
         )
     for x, value in zip(stored, values, strict=True):
-        _require_recomputed(x, value, observations)
+        _require_recomputed(x, value, model_data)
     own = ancestors([model.rvs_to_values[rv]]) if rv in model.rvs_to_values else ()
     own_data = [replacements.get(x, x) for x in own if x.owner is None and getattr(x, "ndim", None)]
-    return Conditional(loose, inputs, parameters, first, bool(held), own_data)
+    return Conditional(conditional, inputs, parameters, first, bool(held), own_data)
 
 
 def shapes_differ(parameters: dict[str, xr.DataArray]) -> ValueError:
@@ -75,9 +77,9 @@ def shapes_differ(parameters: dict[str, xr.DataArray]) -> ValueError:
     return not_the_fits(f"its data do not go with the shapes of {shapes or 'the observed values'}")
 
 
-def _drawn(rv: Variable, observations: ModelData) -> list[Variable]:
+def _drawn(rv: Variable, model_data: ModelData) -> list[Variable]:
     """The free variables that the law needs, or a stored Deterministic where one is missing."""
-    model, fit = observations.model, observations.fit
+    model, fit = model_data.model, model_data.fit
     free, named = set(model.free_RVs), set(model.deterministics)
     stored = {x for x in free | named if x.name in fit.parameters.data_vars}
     missing = {x: {x.name} for x in free - stored}
@@ -98,8 +100,8 @@ def _drawn(rv: Variable, observations: ModelData) -> list[Variable]:
     return [x for x in ancestors(rv.owner.inputs, [*stops, *model.observed_RVs]) if x in stops]
 
 
-def _parameter(x: Variable, observations: ModelData) -> xr.DataArray:
-    values = observations.alignment.ordered(x.name, observations.fit.parameters[x.name], x.ndim)
+def _parameter(x: Variable, model_data: ModelData) -> xr.DataArray:
+    values = model_data.alignment.ordered(x.name, model_data.fit.parameters[x.name], x.ndim)
     shape = values.shape[values.ndim - x.ndim :]
     if any(size not in (None, found) for size, found in zip(x.type.shape, shape, strict=True)):
         raise not_the_fits(f"its {x.name!r} has shape {x.type.shape}, and the fit's has {shape}")
@@ -112,32 +114,32 @@ def _first_draw(values: xr.DataArray, sample_dims: tuple[str, ...]) -> Array:
     return values.isel(dict.fromkeys(sample_dims, 0), missing_dims="ignore").values[None]
 
 
-def _held(parent: Variable, observations: ModelData) -> Variable:
+def _held(parent: Variable, model_data: ModelData) -> Variable:
     """An observed parent's data, which must be the fit's too."""
-    if parent.name in observations.fit.observed:
-        observations.response(parent.name)
-    if parent.name in observations.incomplete:
+    if parent.name in model_data.fit.observed:
+        model_data.response(parent.name)
+    if parent.name in model_data.incomplete:
         raise ValueError(
             f"{parent.name!r} has gaps in the fit and feeds another observed variable, and the "
             "model no longer holds its values. Restore them with pm.set_data."
         )
-    return pt.constant(evaluate(observations.held(parent)), name=parent.name)
+    return pt.constant(evaluate(model_data.held(parent)), name=parent.name)
 
 
-def _require_known_order(parameters: dict[str, xr.DataArray], observations: ModelData) -> None:
+def _require_known_order(parameters: dict[str, xr.DataArray], model_data: ModelData) -> None:
     """New indices with reordered labels leave no way to tell which order the old ones meant."""
-    alignment, draws = observations.alignment, observations.fit.parameters
-    for name, values in parameters.items() if observations.changed_indices else ():
+    alignment, draws = model_data.alignment, model_data.fit.parameters
+    for name, values in parameters.items() if model_data.changed_indices else ():
         for dim in (str(dim) for dim in values.dims if dim in alignment.resizable):
             if alignment.order(dim, draws[name]) is not None:
                 raise not_the_fits(
-                    f"both {listing(observations.changed_indices)} and the order of {dim!r} differ"
+                    f"both {listing(model_data.changed_indices)} and the order of {dim!r} differ"
                 )
 
 
-def _require_recomputed(x: Variable, value: Array, observations: ModelData) -> None:
+def _require_recomputed(x: Variable, value: Array, model_data: ModelData) -> None:
     """A stored Deterministic shows whether the model's constants and formula are the fit's."""
-    fit = observations.fit
+    fit = model_data.fit
     stored = fit.parameters[x.name]
     # One draw could cost a whole chunk; and single precision may cancel to nothing.
     if stored.chunks is not None or stored.dtype == np.float32:
@@ -150,7 +152,7 @@ def _require_recomputed(x: Variable, value: Array, observations: ModelData) -> N
             "predictions=True."
         )
     try:
-        stored = observations.alignment.ordered(x.name, stored, x.ndim)
+        stored = model_data.alignment.ordered(x.name, stored, x.ndim)
     except ValueError:  # overwritten by predictions, and not needed
         return
     first = _first_draw(stored, fit.sample_dims).astype(float)

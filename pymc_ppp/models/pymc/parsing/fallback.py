@@ -10,7 +10,7 @@ from pymc_ppp.distributions.family import Kind
 from pymc_ppp.models.pymc.graph.program import inlined, is_random, is_uncertain, value_sources
 from pymc_ppp.models.pymc.parsing.graph_law import GraphFamily, GraphLaw
 from pymc_ppp.models.pymc.parsing.parameters import operation
-from pymc_ppp.models.pymc.parsing.specification import LawSpec, Slots
+from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec
 
 # Operations that make no atoms, which a continuous law's logcdf would hide.
 SMOOTH = {"Add", "Sub", "Mul", "TrueDiv", "Neg", "Exp", "Log", "Sigmoid", "Sinh", "ArcSinh", "Tanh"}
@@ -18,7 +18,7 @@ SMOOTH = {"Add", "Sub", "Mul", "TrueDiv", "Neg", "Exp", "Log", "Sigmoid", "Sinh"
 DISTRUSTED = {"CensoredRV", "_HurdleRV", "DiracDeltaRV", "WaldRV"}
 
 
-def fallback(rv: Variable, slots: Slots) -> LawSpec:
+def fallback(rv: Variable, wanted: LawParameters) -> LawSpec:
     """Whatever PyMC's logp, logcdf and sampler offer."""
     custom = isinstance(rv.owner.op, CustomSymbolicDistRV)
     written = inlined(rv.owner)[rv.index] if custom else rv
@@ -26,21 +26,21 @@ def fallback(rv: Variable, slots: Slots) -> LawSpec:
     event_ndim = getattr(rv.owner.op, "ndim_supp", 0)
     if not event_ndim and not _is_cellwise(written):
         event_ndim = rv.ndim
-    family = GraphFamily(rv, slots.inputs, event_ndim, all(map(_keeps_cdf, steps)))
-    places, shape = [slots.add(x) for x in slots.inputs], slots.shape
+    family = GraphFamily(rv, wanted.inputs, event_ndim, all(map(_keeps_cdf, steps)))
+    places, shape = [wanted.add(x) for x in wanted.inputs], wanted.shape
     if isinstance(rv.owner.op, CustomDistRV) or not event_ndim:
         aligned = [x for x in rv.owner.inputs if getattr(x, "ndim", None) == rv.ndim]
-        slots.parameters += [x for x in aligned if not is_uncertain(x)]
+        wanted.fitted += [x for x in aligned if not is_uncertain(x)]
     spec = LawSpec(
         lambda get: GraphLaw(family, [get(place) for place in places], shape),
-        _name(rv),
-        _kind(family, steps),
+        family=_name(rv),
+        kind=_kind(family, steps),
         has_tails=family.logcdf is not None,
         has_density=family.logp is not None,
         event_ndim=family.event_ndim,
     )
     if isinstance(rv.owner.op, CustomDistRV) and not spec.has_tails:
-        return replace(spec, can_simulate=_can_sample(family, slots))
+        return replace(spec, can_simulate=_can_sample(family, wanted))
     return spec
 
 
@@ -77,9 +77,9 @@ def _name(rv: Variable) -> str:
     return {"AutoRegressive": "AR"}.get(name, name)
 
 
-def _can_sample(family: GraphFamily, slots: Slots) -> bool:
+def _can_sample(family: GraphFamily, wanted: LawParameters) -> bool:
     try:
-        family.sample(np.random.default_rng(0), (1, *slots.shape), slots.first_draw)
+        family.sample(np.random.default_rng(0), (1, *wanted.shape), wanted.first_draw)
     except NotImplementedError:
         return False
     return True

@@ -24,58 +24,58 @@ from pymc_ppp.models.pymc.parsing.parameters import (
     is_ordered,
     operation,
 )
-from pymc_ppp.models.pymc.parsing.specification import LawSpec, Lookup, NotInTable, Slots
+from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec, NotInTable, ValueAt
 
 SUMMED_LEVELS = 300  # moments are summed over a support no larger than this
 MIXTURES = ("MixtureRV", "_HurdleRV")
 
 
-def read(rv: Variable, slots: Slots) -> LawSpec:
+def read(rv: Variable, wanted: LawParameters) -> LawSpec:
     """The spec of a law over the data's shape."""
     try:
-        return _tabled(rv, slots, len(slots.shape))
+        return _tabled(rv, wanted, len(wanted.shape))
     except NotInTable:
-        return fallback(rv, slots)
+        return fallback(rv, wanted)
 
 
-def _component(rv: Variable, slots: Slots, ndim: int) -> LawSpec:
-    spec = read(rv, slots) if ndim == len(slots.shape) else _tabled(rv, slots, ndim)
+def _component(rv: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
+    spec = read(rv, wanted) if ndim == len(wanted.shape) else _tabled(rv, wanted, ndim)
     if spec.event_ndim or not spec.has_density:
         raise NotInTable
     return spec
 
 
-def _tabled(rv: Variable, slots: Slots, ndim: int) -> LawSpec:
+def _tabled(rv: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
     if not is_random(rv):
-        return _transformed(rv, slots, ndim)
+        return _transformed(rv, wanted, ndim)
     op, inputs = rv.owner.op, rv.owner.inputs
     if type(op).__name__ in MIXTURES and not op.ndim_supp:
-        return _mixture(inputs[1], inputs[2:], slots, ndim)
+        return _mixture(inputs[1], inputs[2:], wanted, ndim)
     if isinstance(op, CensoredRV):
-        return _censored(inputs[0], inputs[1], inputs[2], slots, ndim)
+        return _censored(inputs[0], inputs[1], inputs[2], wanted, ndim)
     if isinstance(op, TruncatedRV):
         base = op.base_rv_op.make_node(*inputs[:-2]).default_output()
-        return _truncated(base, inputs[-2], inputs[-1], slots, ndim)
+        return _truncated(base, inputs[-2], inputs[-1], wanted, ndim)
     if isinstance(op, CustomSymbolicDistRV):
-        spec = _tabled(inlined(rv.owner)[rv.index], slots, ndim)
+        spec = _tabled(inlined(rv.owner)[rv.index], wanted, ndim)
         named = not type(op).__name__.startswith("CustomDist")  # PyMC's own, such as LogitNormal
         return replace(spec, family=type(op).__name__) if named else spec
     if isinstance(op, CustomDistRV):
         raise NotInTable
     if op.name == "categorical":
-        return _categorical(inputs[-1], slots, ndim)
+        return _categorical(inputs[-1], wanted, ndim)
     if op.name == "diracdelta":
-        return _point(inputs[-1], slots, ndim)
+        return _point(inputs[-1], wanted, ndim)
     if op.name not in FAMILIES:
         raise NotInTable
-    return _family(op.name, op.dist_params(rv.owner), slots, ndim)
+    return _family(op.name, op.dist_params(rv.owner), wanted, ndim)
 
 
-def _family(name: str, inputs: Sequence[Variable], slots: Slots, ndim: int) -> LawSpec:
+def _family(name: str, inputs: Sequence[Variable], wanted: LawParameters, ndim: int) -> LawSpec:
     family, parameters = FAMILIES[name], family_parameters(name, inputs)
     bounds = 2 if name == "truncated_normal" else len(parameters)
-    places = [slots.parameter(x, ndim) for x in parameters[:bounds]]
-    places += [slots.bound(x, ndim) for x in parameters[bounds:]]
+    places = [wanted.parameter(x, ndim) for x in parameters[:bounds]]
+    places += [wanted.bound(x, ndim) for x in parameters[bounds:]]
     natural, support_size = family.kind != "continuous", 2 if name == "bernoulli" else None
     if name in ("binomial", "beta_binomial"):
         support_size = _levels(parameters[0])
@@ -84,8 +84,8 @@ def _family(name: str, inputs: Sequence[Variable], slots: Slots, ndim: int) -> L
         support_size = _levels(parameters[1]) if natural else None
     return LawSpec(
         lambda get: FamilyLaw(family, [get(place) for place in places]),
-        family.name,
-        "binary" if support_size == 2 else family.kind,
+        family=family.name,
+        kind="binary" if support_size == 2 else family.kind,
         has_moments=family.moments is not None,
         normal=name == "normal",
         support_size=support_size,
@@ -98,27 +98,27 @@ def _levels(highest: Variable) -> int | None:
     return int(top) + 1 if 0 <= top < np.inf else None
 
 
-def _categorical(p: Variable, slots: Slots, ndim: int) -> LawSpec:
-    place = slots.parameter(accurate_probabilities(p), ndim + 1)
-    support_size, ordered = slots.probe(p).shape[-1], is_ordered(p)
+def _categorical(p: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
+    place = wanted.parameter(accurate_probabilities(p), ndim + 1)
+    support_size, ordered = wanted.probe(p).shape[-1], is_ordered(p)
     return LawSpec(
         lambda get: Categorical(get(place)),
-        "ordered Categorical" if ordered else "Categorical",
-        "binary" if support_size == 2 else "ordered" if ordered else "categorical",
+        family="ordered Categorical" if ordered else "Categorical",
+        kind="binary" if support_size == 2 else "ordered" if ordered else "categorical",
         has_moments=ordered or support_size == 2,
         support_size=support_size,
         natural=True,
     )
 
 
-def _point(value: Variable, slots: Slots, ndim: int) -> LawSpec:
-    place = slots.bound(value, ndim)
+def _point(value: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
+    place = wanted.bound(value, ndim)
     whole = not value.dtype.startswith("float")
     natural = whole and is_fixed(value) and evaluate(value).min() >= 0
     return LawSpec(
         lambda get: Point(get(place)),
-        "DiracDelta",
-        "count" if whole else "continuous",
+        family="DiracDelta",
+        kind="count" if whole else "continuous",
         has_moments=True,
         support_size=_levels(value) if natural else None,
         natural=natural,
@@ -126,12 +126,14 @@ def _point(value: Variable, slots: Slots, ndim: int) -> LawSpec:
     )
 
 
-def _mixture(weights: Variable, rvs: Sequence[Variable], slots: Slots, ndim: int) -> LawSpec:
+def _mixture(
+    weights: Variable, rvs: Sequence[Variable], wanted: LawParameters, ndim: int
+) -> LawSpec:
     stacked = len(rvs) == 1  # one distribution holds all the components, along its last axis
-    parts = [_component(rv, slots, ndim + stacked) for rv in rvs]
+    parts = [_component(rv, wanted, ndim + stacked) for rv in rvs]
     if stacked:
-        parts *= slots.probe(weights).shape[-1]
-    place = slots.parameter(weights, ndim + 1)
+        parts *= wanted.probe(weights).shape[-1]
+    place = wanted.parameter(weights, ndim + 1)
     spread = [part for part in parts if part.family != "DiracDelta"] or parts
     kinds = {part.kind for part in spread}
     kind = spread[0].kind if len(kinds) == 1 else "continuous" if "continuous" in kinds else "count"
@@ -139,17 +141,17 @@ def _mixture(weights: Variable, rvs: Sequence[Variable], slots: Slots, ndim: int
     sizes = [part.support_size for part in parts if part.support_size]
     support_size = max(sizes) if len(sizes) == len(parts) else None
 
-    def build(get: Lookup) -> Mixture:
-        def along(k: int) -> Lookup:
-            return lambda slot: get(slot).take(k, axis=ndim + 1, mode="clip")
+    def build(get: ValueAt) -> Mixture:
+        def along(k: int) -> ValueAt:
+            return lambda place: get(place).take(k, axis=ndim + 1, mode="clip")
 
         built = [part.build(along(k) if stacked else get) for k, part in enumerate(parts)]
         return Mixture(get(place), built, atoms)
 
     return LawSpec(
         build,
-        _mixture_name(parts),
-        "count" if kind == "binary" and support_size != 2 else kind,
+        family=_mixture_name(parts),
+        kind="count" if kind == "binary" and support_size != 2 else kind,
         has_tails=all(part.has_tails for part in parts),
         has_moments=all(part.has_moments for part in parts),
         can_simulate=all(part.can_simulate for part in parts),
@@ -175,15 +177,17 @@ def _capped(base: LawSpec, upper: Variable) -> int | None:
     return min(filter(None, (cap, base.support_size)), default=None)
 
 
-def _truncated(rv: Variable, low: Variable, high: Variable, slots: Slots, ndim: int) -> LawSpec:
+def _truncated(
+    rv: Variable, low: Variable, high: Variable, wanted: LawParameters, ndim: int
+) -> LawSpec:
     if isinstance(rv.owner.op, CustomSymbolicDistRV):
         rv = inlined(rv.owner)[rv.index]
     if not is_random(rv) or rv.owner.op.name not in FAMILIES:
         raise NotInTable
-    base: Any = _tabled(rv, slots, ndim)
+    base: Any = _tabled(rv, wanted, ndim)
     lower, upper, support_size = (
-        slots.bound(low, ndim),
-        slots.bound(high, ndim),
+        wanted.bound(low, ndim),
+        wanted.bound(high, ndim),
         _capped(base, high),
     )
     summed = support_size if support_size and support_size <= SUMMED_LEVELS else None
@@ -201,13 +205,15 @@ def _truncated(rv: Variable, low: Variable, high: Variable, slots: Slots, ndim: 
     )
 
 
-def _censored(rv: Variable, low: Variable, high: Variable, slots: Slots, ndim: int) -> LawSpec:
-    base = _component(rv, slots, ndim)
+def _censored(
+    rv: Variable, low: Variable, high: Variable, wanted: LawParameters, ndim: int
+) -> LawSpec:
+    base = _component(rv, wanted, ndim)
     if not base.has_tails:
         raise NotInTable
     lower, upper, support_size = (
-        slots.bound(low, ndim),
-        slots.bound(high, ndim),
+        wanted.bound(low, ndim),
+        wanted.bound(high, ndim),
         _capped(base, high),
     )
     return replace(
@@ -222,7 +228,7 @@ def _censored(rv: Variable, low: Variable, high: Variable, slots: Slots, ndim: i
     )
 
 
-def _transformed(x: Variable, slots: Slots, ndim: int) -> LawSpec:
+def _transformed(x: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
     """A shift, a rescaling, a rising map or a clip of one random variable."""
     name = operation(x)
     random = [term for term in x.owner.inputs if is_uncertain(term)] if name else []
@@ -233,8 +239,8 @@ def _transformed(x: Variable, slots: Slots, ndim: int) -> LawSpec:
         [t for t in x.owner.inputs if t is not random[0]],
     )
     if name == "Clip" and leads:
-        return _censored(random[0], others[0], others[1], slots, ndim)
-    base = _tabled(random[0], slots, ndim)
+        return _censored(random[0], others[0], others[1], wanted, ndim)
+    base = _tabled(random[0], wanted, ndim)
     if name == "Identity":
         return base
     plain = replace(base, family="CustomDist", support_size=None, natural=False)
@@ -254,7 +260,7 @@ def _transformed(x: Variable, slots: Slots, ndim: int) -> LawSpec:
     if not base.has_tails or base.censoring:
         raise NotInTable
     shift, factor = (
-        slots.parameter(pt.cast(pt.as_tensor(term), "float64"), ndim) for term in terms
+        wanted.parameter(pt.cast(pt.as_tensor(term), "float64"), ndim) for term in terms
     )
     return replace(
         plain,

@@ -8,10 +8,11 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.distributions.family import Kind, Part
+from pymc_ppp.distributions.family import Part
+from pymc_ppp.models.protocol import Traits
 from pymc_ppp.models.pymc.graph.program import Program, is_uncertain
 
-Lookup: TypeAlias = Callable[[int], Array]
+ValueAt: TypeAlias = Callable[[int], Array]
 
 
 class NotInTable(Exception):
@@ -19,19 +20,10 @@ class NotInTable(Exception):
 
 
 @dataclass(frozen=True)
-class LawSpec:
-    """How to build a law from the values in its slots, and what that law will be able to do."""
+class LawSpec(Traits):
+    """How to build a law from the values of its parameters."""
 
-    build: Callable[[Lookup], Part]
-    family: str
-    kind: Kind
-    has_tails: bool = True
-    has_density: bool = True
-    has_moments: bool = False
-    can_simulate: bool = True
-    normal: bool = False
-    support_size: int | None = None
-    event_ndim: int = 0
+    build: Callable[[ValueAt], Part]
     natural: bool = False
     """The support lies in 0, 1, 2, …"""
     atoms: bool = False
@@ -45,7 +37,7 @@ class LawSpec:
 
 
 @dataclass
-class Slots:
+class LawParameters:
     """The variables to compute for each batch of draws, for data of one shape."""
 
     inputs: Sequence[Variable]
@@ -53,8 +45,8 @@ class Slots:
     shape: tuple[int, ...]
     variables: list[Variable] = field(default_factory=list)
     aligned: list[int] = field(default_factory=list)
-    """The slots whose first axes are the data's."""
-    parameters: list[Variable] = field(default_factory=list)
+    """The positions of those whose first axes are the data's."""
+    fitted: list[Variable] = field(default_factory=list)
     """Those of them that are no bounds."""
 
     def add(self, x: Variable) -> int:
@@ -69,7 +61,7 @@ class Slots:
 
     def parameter(self, x: Variable, ndim: int) -> int:
         place = self.bound(x, ndim)
-        self.parameters.append(self.variables[place])
+        self.fitted.append(self.variables[place])
         return place
 
     def probe(self, x: Variable) -> Array:
