@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from formulae.categorical import CategoricalBox
 
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.source import PARAMETER_GROUPS, Fit
-from pymc_ppp.models.protocol import Law, Likelihood
+from pymc_ppp.models.protocol import Grouping, Law, Likelihood
 from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
 from pymc_ppp.models.pymc.predictors import distinct
 
@@ -87,17 +89,62 @@ def _shifts(components: list[Any]) -> dict[str, dict[str, Array]]:
     }
 
 
+def _products(components: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+    """Each common term, slope and grouping factor, as a product of the formula's variables."""
+    for component in components:
+        for term in component.common_terms.values():
+            yield term, term.term.components
+        for term in component.group_specific_terms.values():
+            yield None, getattr(term.term.expr, "components", [])  # an intercept has none
+            yield None, term.term.factor.components
+
+
+def _split(name: str, data: Array) -> Iterator[tuple[str, Array]]:
+    columns = np.reshape(np.asarray(data), (len(data), -1)).T
+    for i, column in enumerate(columns):
+        yield (f"{name}[{i}]" if len(columns) > 1 else name), column
+
+
 def _columns(components: list[Any]) -> Iterator[tuple[str, Array]]:
-    for term in (term for component in components for term in component.common_terms.values()):
-        if term.data.ndim == 1:
-            yield _name(term), term.data
-            continue
-        labels = term.levels if term.categorical else range(term.data.shape[1])
-        for label, column in zip(labels, term.data.T, strict=True):
-            yield f"{_name(term)}[{label}]", column
+    """The numeric terms, and the numeric variables whose slopes differ by group."""
+    products = list(_products(components))
+    for term, _ in products:
+        if term is not None and not term.categorical:
+            yield from _split(_name(term), term.data)
+    for term, variables in products:
+        for variable in variables if term is None or term.categorical else ():
+            if variable.kind == "numeric":
+                yield from _split(variable.name, variable.value)
     for term in (term for component in components for term in component.hsgp_terms.values()):
         if term.data.shape[1] == 1:
             yield _name(term), term.data[:, 0]
+
+
+def _groupings(components: list[Any]) -> dict[str, Grouping]:
+    groupings = {}
+    for _, variables in _products(components):
+        if factors := [variable for variable in variables if variable.kind == "categoric"]:
+            groupings[":".join(factor.name for factor in factors)] = _crossed(factors)
+    return groupings
+
+
+def _crossed(factors: list[Any]) -> Grouping:
+    """The combinations of levels that occur, in Bambi's order and with its labels."""
+    sizes = [len(factor.levels) for factor in factors]
+    cells = np.ravel_multi_index([_codes(factor) for factor in factors], sizes)
+    used, codes = np.unique(cells, return_inverse=True)
+    levels = [
+        [str(factor.levels[level]) for level in found]
+        for factor, found in zip(factors, np.unravel_index(used, sizes), strict=True)
+    ]
+    return Grouping(codes, np.array([":".join(cell) for cell in zip(*levels, strict=True)]))
+
+
+def _codes(factor: Any) -> Array:
+    data = factor._intermediate_data
+    return pd.Index(factor.levels).get_indexer(
+        np.asarray(data.data if isinstance(data, CategoricalBox) else data)
+    )
 
 
 def _adapted(
@@ -112,7 +159,10 @@ def _adapted(
         predictors={}
         if likelihood.event_ndim
         else distinct(_columns(components), np.full(likelihood.shape, np.nan)),
+        groupings={} if likelihood.event_ndim else _groupings(components),
     )
+    if type(model.family).__name__ in ("Categorical", *ORDERED_FAMILIES):
+        likelihood = replace(likelihood, categories=tuple(map(str, response.levels)))
     if response.is_weighted:
         caveat = Caveat(
             "likelihood", "unproven", "the replicates ignore the weights of the observations"

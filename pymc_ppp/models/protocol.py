@@ -94,5 +94,7 @@ class Likelihood(Traits):
     """Columns that feed the parameters and broadcast to ``shape``: no bounds, no indices."""
     groupings: Mapping[str, Grouping] = field(default_factory=dict)
     """The groups that have parameters of their own, by the name that a user would give them."""
+    categories: tuple[str, ...] = ()
+    """The label of each code of a categorical response, where the model has them."""
     caveats: tuple[Caveat, ...] = ()
     """The premises of the guarantee that this model breaks, or does not show."""

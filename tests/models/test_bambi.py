@@ -131,6 +131,7 @@ def test_families_with_group_effects(case):
     found = law_of(likelihood).tails(y[None]).above
     np.testing.assert_allclose(found, upper_tail(draws, y), rtol=1e-6)
     assert (likelihood.kind, list(likelihood.predictors)) == (kind, ["x"])
+    assert likelihood.categories == (tuple("ABC") if response == "grade" else ())
     assert likelihood.bounds_from_data == ("censored" in case)
     assert not any("__obs__" in values.dims for values in likelihood.parameters.values())
 
@@ -148,7 +149,29 @@ def test_a_distributional_model_by_each_sampler(sampler):
     )
     sigma = np.exp(d["sigma_Intercept"] + d["sigma_x"] * x)
     np.testing.assert_allclose(law_of(likelihood).moments(), [mean, sigma**2])
-    assert list(likelihood.predictors) == ["slope", "f[b]", "f[c]"]
+    assert list(likelihood.predictors) == ["slope"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "predictors", "groupings"),
+    [
+        ("0 + g", [], {"g": DATA.g}),
+        (
+            "x:f + C(count, Sum) + (share|g:answer)",
+            ["x", "share"],
+            {
+                "f": DATA.f,
+                "C(count, Sum)": DATA["count"].astype(str),
+                "g:answer": DATA.g + ":" + DATA.answer,
+            },
+        ),
+    ],
+)
+def test_factors_are_groupings_and_not_predictors(terms, predictors, groupings):
+    likelihood, _, _ = read(*fitted(f"real ~ {terms}", "gaussian"))
+    assert list(likelihood.predictors) == predictors
+    found = {name: list(labels[codes]) for name, (codes, labels) in likelihood.groupings.items()}
+    assert found == {name: list(labels) for name, labels in groupings.items()}
 
 
 def test_an_unbuilt_model_and_stored_predictions_change_nothing():
