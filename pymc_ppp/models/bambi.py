@@ -15,7 +15,7 @@ from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.source import PARAMETER_GROUPS, Fit
 from pymc_ppp.models.protocol import Grouping, Law, Likelihood
 from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
-from pymc_ppp.models.pymc.predictors import distinct
+from pymc_ppp.models.pymc.structure.predictors import distinct
 
 ORDERED_FAMILIES = ("Cumulative", "StoppingRatio")
 

@@ -45,7 +45,7 @@ class Alignment:
 
     def order(self, dim: str, array: xr.DataArray) -> np.ndarray | None:
         """The positions that put an array's labels in the model's order, if they are not."""
-        wanted = self._labels(dim)
+        wanted = self.labels(dim)
         if wanted is None or dim not in array.indexes or array.indexes[dim].equals(wanted):
             return None
         labels = array.indexes[dim]
@@ -75,7 +75,7 @@ class Alignment:
             rest = [dim for _, dim in sorted((int(n[1]), n[0]) for n in numbers if n)]
         return [dim if dim in own else rest.pop(0) for dim in named]
 
-    def _labels(self, dim: str) -> pd.Index | None:
+    def labels(self, dim: str) -> pd.Index | None:
         """The model's labels; or the fit's own, if the model has none or has been given others."""
         stored = next((held.indexes[dim] for held in self._holders if dim in held.indexes), None)
         if stored is None:

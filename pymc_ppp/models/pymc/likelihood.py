@@ -1,6 +1,5 @@
 """The likelihoods of a PyMC model."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,8 +18,10 @@ from pymc_ppp.models.pymc.graph.conditional import Conditional, condition, shape
 from pymc_ppp.models.pymc.graph.program import Program, evaluate, is_fixed, value_sources
 from pymc_ppp.models.pymc.parsing.families import read
 from pymc_ppp.models.pymc.parsing.specification import LawParameters, ValueAt
-from pymc_ppp.models.pymc.predictors import distinct, find_predictors
 from pymc_ppp.models.pymc.provenance import strangers_caveat
+from pymc_ppp.models.pymc.structure.groupings import find_groupings
+from pymc_ppp.models.pymc.structure.predictors import distinct, find_predictors
+from pymc_ppp.models.pymc.structure.routes import Upstream
 
 FLAT_PRIORS = ("FlatRV", "HalfFlatRV")
 
@@ -105,8 +106,7 @@ def _likelihood(name: str, model_data: ModelData) -> Likelihood:
     for shape in (first[place].shape[1 : y.ndim + 1] for place in wanted.aligned):
         if any(size not in (1, full) for size, full in zip(shape, y.shape, strict=True)):
             raise not_the_fits(f"it gives {name!r} the shape {shape}, and the fit's is {y.shape}")
-    labels = functools.partial(_labels, model_data.model)
-    columns = find_predictors(wanted.fitted, y.shape, conditional.own_data, labels)
+    upstream = Upstream(wanted.fitted, conditional, model_data)
     if spec.event_ndim and np.isnan(y).any():
         spec = replace(spec, has_density=False)
     return Likelihood(
@@ -117,13 +117,9 @@ def _likelihood(name: str, model_data: ModelData) -> Likelihood:
         **spec.traits(),
         bounds_from_data=any(_is_from_data(bound, y, conditional) for bound in spec.censoring),
         conditioned=conditional.conditioned or _uses(wanted.fitted, conditional.own_data),
-        predictors=distinct(columns, y),
+        predictors=distinct(find_predictors(upstream, y.shape, conditional.own_data), y),
+        groupings=find_groupings(upstream, name, y.shape),
     )
-
-
-def _labels(model: Any, name: str, axis: int) -> Sequence[Any] | None:
-    dims = model.named_vars_to_dims.get(name, ())
-    return model.coords.get(dims[axis]) if axis < len(dims) else None
 
 
 def _uses(variables: Sequence[Variable], data: Sequence[Variable]) -> bool:
