@@ -1,0 +1,175 @@
+"""Which of a PyMC model's free variables are levels, and which have fixed priors."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import DimShuffle
+
+from pymc_ppp.models.protocol import Level, Prior, Structure
+from pymc_ppp.models.pymc.data import ModelData
+from pymc_ppp.models.pymc.graph.conditional import Conditional, condition
+from pymc_ppp.models.pymc.graph.program import evaluate, is_fixed, value_sources
+from pymc_ppp.models.pymc.structure.priors import Unreadable, level_law, scalar_law
+from pymc_ppp.models.pymc.structure.routes import SHAPE_ONLY
+
+# The families with a location, and its place among their parameters. The scale comes next.
+LOCATIONS = dict.fromkeys(["normal", "laplace", "cauchy", "logistic", "gumbel"], 0) | {"t": 1}
+OTHER_LOCATIONS = ("lognormal", "truncated_normal", "skewnormal", "multivariate_normal")
+VECTOR_FAMILIES = ("ZeroSumNormalRV", "MvNormalRV", "RandomWalkRV", "AutoRegressiveRV")
+PRODUCTS = {"Mul", "TrueDiv", "Dot", "Einsum", "Solve", "SolveTriangular", "Scan"}
+COPIES = {"Identity", "ViewOp", "DimShuffle", "Transpose"}
+IMPROPER = ("FlatRV", "HalfFlatRV")
+
+
+def read_structure(response: Variable, model_data: ModelData) -> Structure:
+    """The levels and the fixed priors above an observed variable."""
+    reader = _Reader(response, model_data)
+    levels, priors, unread = [], [], {}
+    for rv in reader.latents:
+        try:
+            found = reader.read(rv)
+        except Unreadable as error:
+            unread[rv.name] = str(error)
+        except (ValueError, IndexError, TypeError, NotImplementedError):
+            unread[rv.name] = "its prior cannot be evaluated from the fit's draws"
+        else:
+            levels += [found] if isinstance(found, Level) else []
+            priors += [found] if isinstance(found, Prior) else []
+    return Structure(tuple(levels), tuple(priors), unread)
+
+
+class _Reader:
+    def __init__(self, response: Variable, model_data: ModelData) -> None:
+        self.model_data, self.model = model_data, model_data.model
+        self.draws = model_data.fit.parameters
+        above = set(ancestors(response.owner.inputs, self.model.observed_RVs))
+        self.latents = [
+            rv
+            for rv in self.model.free_RVs
+            if rv in above and not rv.name.endswith("_unobserved")  # imputed data
+        ]
+        self.nodes = list(toposort([response]))
+        self.parents: dict[Variable, frozenset[Variable]] = {}
+        """For each variable, the nearest free variables whose values feed it."""
+        free = set(self.model.free_RVs)
+        for node in self.nodes:
+            sources = () if _operation(node) in SHAPE_ONLY else node.inputs
+            feeding = frozenset().union(*(self.parents.get(x, ()) for x in sources))
+            self.parents |= {x: frozenset([x]) if x in free else feeding for x in node.outputs}
+
+    def read(self, rv: Variable) -> Level | Prior | None:
+        if type(rv.owner.op).__name__ in IMPROPER:
+            return None
+        stored, written = (rv, rv) if rv.name in self.draws else self._stand_in(rv)
+        draws, shape = self._draws_of(stored)
+        prior = condition(written, self.model_data)
+        is_vector = np.prod(shape) > 1
+        if is_vector and (_learns_scale(prior) or (_is_standard(prior) and self._is_scaled(rv))):
+            children = [x for x in self.latents if rv in self._feeding(x.owner)]
+            return Level(
+                self._effect(rv).name,
+                stored.name,
+                draws,
+                prior.parameters,
+                level_law(prior, shape),
+                children=tuple(child.name for child in children),
+                is_series=type(prior.rv.owner.op).__name__ in VECTOR_FAMILIES[2:],
+            )
+        if not prior.inputs and not prior.conditioned:
+            given, spec = scalar_law(prior.rv, prior, shape)
+            return Prior(stored.name, draws, given, spec.has_moments)
+        if is_vector:
+            raise Unreadable("its prior has a learned centre and a fixed scale")
+        return None
+
+    def _draws_of(self, x: Variable) -> tuple[xr.DataArray, tuple[int, ...]]:
+        draws = self.model_data.alignment.ordered(x.name, self.draws[x.name], x.ndim)
+        return draws, draws.shape[draws.ndim - x.ndim :]
+
+    def _feeding(self, node: Apply) -> frozenset[Variable]:
+        return frozenset().union(*(self.parents.get(x, ()) for x in node.inputs))
+
+    def _size(self, rv: Variable) -> float:
+        if rv.name not in self.draws:
+            return np.inf
+        sizes = self.draws[rv.name].sizes
+        return np.prod([sizes[dim] for dim in sizes if dim not in self.model_data.fit.sample_dims])
+
+    def _is_scaled(self, rv: Variable) -> bool:
+        """Whether it is multiplied by fewer parameters before anything else is done with it."""
+        for node in self.nodes:
+            is_factor = any(self.parents.get(x) == {rv} for x in node.inputs)
+            if is_factor and _operation(node) in PRODUCTS and self._smaller(node, rv):
+                return True
+        return False
+
+    def _smaller(self, node: Apply, rv: Variable) -> set[Variable]:
+        return {x for x in self._feeding(node) if self._size(x) < self._size(rv)}
+
+    def _derived(self, rv: Variable) -> Iterator[Variable]:
+        """The Deterministics that only scale, shift or accumulate it, cell by cell."""
+        allowed = {"Add", "Sub", "Mul", "Dot", "CumOp"} | COPIES
+        reached = {rv}
+        for node in self.nodes:
+            follows = _operation(node) in allowed and reached.intersection(node.inputs)
+            if follows and self._feeding(node) == {rv} | self._smaller(node, rv):
+                reached.update(node.outputs)
+        return (x for x in self.model.deterministics if x in reached and x.ndim == rv.ndim)
+
+    def _effect(self, rv: Variable) -> Variable:
+        """What a user calls a level: of a non-centred one, the scaled effects."""
+        is_offset = not self._feeding(rv.owner)
+        return next(self._derived(rv), rv) if is_offset else rv
+
+    def _stand_in(self, rv: Variable) -> tuple[Variable, Variable]:
+        """For Normal offsets that the fit lacks: their stored effects, written in centred form."""
+        stored = next((x for x in self._derived(rv) if x.name in self.draws), None)
+        steps = [x.owner for x in ancestors([stored], [rv]) if x.owner] if stored else []
+        steps = [node for node in steps if rv in self._feeding(node)]
+        is_affine = all(
+            _operation(node) in {"Add", "Sub", "Mul", "Identity", "ViewOp"}
+            and sum(rv in self.parents.get(x, ()) for x in node.inputs) == 1
+            for node in steps
+        )
+        if stored is None or not is_affine or getattr(rv.owner.op, "name", None) != "normal":
+            raise Unreadable("the fit lacks its draws")
+        mean, scale = rv.owner.op.dist_params(rv.owner)
+        blank = pt.zeros(self._draws_of(stored)[1])
+        low, high = (graph_replace(stored, {rv: blank + x}) for x in (mean, mean + scale))
+        return stored, pm.Normal.dist(low, abs(high - low))
+
+
+def _operation(node: Apply) -> str:
+    op = getattr(node.op, "core_op", node.op)
+    return type(getattr(op, "scalar_op", op)).__name__
+
+
+def _parameters(prior: Conditional) -> Sequence[Variable]:
+    node = prior.rv.owner
+    return [x for x in node.op.dist_params(node) if isinstance(x, pt.TensorVariable)]
+
+
+def _learns_scale(prior: Conditional) -> bool:
+    """Whether more of a prior is learned than its location."""
+    name, parameters = getattr(prior.rv.owner.op, "name", ""), list(_parameters(prior))
+    if name in LOCATIONS or name in OTHER_LOCATIONS:
+        del parameters[LOCATIONS.get(name, 0)]
+    return not set(prior.inputs).isdisjoint(value_sources(parameters))
+
+
+def _is_standard(prior: Conditional) -> bool:
+    """Whether it is the kind of prior that offsets have."""
+    op = prior.rv.owner.op
+    if type(op).__name__ in VECTOR_FAMILIES:
+        return True
+    if (place := LOCATIONS.get(getattr(op, "name", ""))) is None:
+        return False
+    pairs = zip(_parameters(prior)[place:], (0, 1), strict=True)
+    return all(is_fixed(x) and (evaluate(x) == value).all() for x, value in pairs)
