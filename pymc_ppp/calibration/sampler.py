@@ -8,6 +8,7 @@ from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from pymc.step_methods import NUTS, CompoundStep
 
 from pymc_ppp.core.tails import Array
+from pymc_ppp.models.compat import start_chain
 
 Point: TypeAlias = dict[str, Array]
 
@@ -64,10 +65,7 @@ class WarmSampler:
     def _restart(self, state: Any, start: Point, rng: np.random.Generator) -> None:
         self._step.sampling_state = state
         self._point = start
-        if hasattr(self._step, "setup_chain"):  # PyMC 6's name for set_rng
-            self._step.setup_chain(rng, tune=0, draws=0)
-        else:
-            self._step.set_rng(rng)
+        start_chain(self._step, rng)
 
     def _adapt(self, n_steps: int) -> dict[str, list[Any]]:
         stats = self._advance(n_steps)

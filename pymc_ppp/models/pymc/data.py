@@ -12,9 +12,10 @@ from pytensor.scalar import Cast
 from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.observed import OBSERVED_PART
+from pymc_ppp.models import compat
 from pymc_ppp.models.pymc.alignment import Alignment, not_the_fits
 from pymc_ppp.models.pymc.graph.lowering import lowered
-from pymc_ppp.models.pymc.graph.program import evaluate
+from pymc_ppp.models.pymc.graph.program import as_constant, evaluate, mark_as_data
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,10 @@ class ModelData:
                 then = self._recorded(shared, np.asarray(now))
                 if then.dtype.kind in "iu" and shared.ndim and not np.array_equal(then, now):
                     self.changed_indices.append(shared.name)
-                self._restored[shared] = pt.constant(then, name=shared.name)
+                constant = pt.constant(then, name=shared.name)
             else:
-                self._restored[shared] = shared.type.make_constant(now, name=shared.name)
+                constant = as_constant(shared)
+            self._restored[shared] = constant if shared in self._lengths else mark_as_data(constant)
         return self._restored[shared]
 
     def _recorded(self, shared: Variable, now: Array) -> Array:
@@ -84,8 +86,8 @@ class ModelData:
             if not _agree(then, values):
                 then = np.nan_to_num(values)
                 self.incomplete |= {name} if np.isnan(values).any() else set()
-        whole = now.dtype.kind != "f" and np.array_equal(then, then.astype(now.dtype))
-        return then.astype(now.dtype if whole else float, copy=False)
+        keeps_type = now.dtype.kind == "f" or np.array_equal(then, then.astype(now.dtype))
+        return then.astype(now.dtype if keeps_type else float, copy=False)
 
     def _arranged(self, name: str, ndim: int) -> tuple[Array, Array]:
         """The fit's data in the model's order, and where each of its cells went."""
@@ -101,7 +103,8 @@ class ModelData:
         """A variable that PyMC split into its observed values and its gaps."""
         part, data = self._observed[name + OBSERVED_PART], self.fit.observed[name]
         known = evaluate(self.held(part)).astype(float)
-        present = self._present(name, part, known)
+        marked = compat.observed_cells(self.model[name], part, known.shape)
+        present = evaluate(self._of_constants(marked)) > 0
         homes = np.flatnonzero(present)
         whole = np.full(present.shape, np.nan)
         whole[present] = known.ravel()
@@ -111,18 +114,9 @@ class ModelData:
         else:
             values, cells = self._arranged(name, whole.ndim)
             _require_same(name, whole, values)
-        if type(part.owner.op).__name__ == "PartialObservedRV":
+        if isinstance(part.owner.op, compat.PartialObservedRV):
             return ObservedRV(part.owner.inputs[0], whole, cells)
         return ObservedRV(part, known, np.where(cells < 0, -1, np.searchsorted(homes, cells)))
-
-    def _present(self, name: str, part: Variable, known: Array) -> Array:
-        """Which cells were observed: PyMC writes them last into a blank of the whole shape."""
-        fill = next(
-            x.owner for x in ancestors([self.model[name]]) if x.owner and part in x.owner.inputs
-        )
-        sizes, index = fill.inputs[0].owner.inputs[0].owner.inputs, fill.inputs[2:]
-        marked = fill.op(pt.zeros(sizes), pt.ones(known.shape), *index)
-        return evaluate(self._of_constants(marked)) > 0
 
     def _of_constants(self, graph: Variable) -> Variable:
         shared = [x for x in ancestors([graph]) if isinstance(x, SharedVariable)]

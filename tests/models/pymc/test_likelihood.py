@@ -311,9 +311,9 @@ def test_flat_priors_and_potentials_are_caveats():
         pm.Potential("pull", -(mu**2))
         pm.Normal("y", mu, pm.HalfFlat("s"), observed=Y)
     assert likelihood_of(model, fit_of(model, mu=[0.0], s=[1.0])).caveats == (
-        "the prior of 'mu' is flat",
-        "the prior of 's' is flat",
-        "the replicates ignore the Potential 'pull'",
+        ("prior", "unproven", "the prior of 'mu' is flat"),
+        ("prior", "unproven", "the prior of 's' is flat"),
+        ("likelihood", "unproven", "the replicates ignore the Potential 'pull'"),
     )
 
 

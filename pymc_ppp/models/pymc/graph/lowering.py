@@ -1,17 +1,25 @@
 """Graphs of labelled, sparse or minibatched arrays, rewritten with plain tensors."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.basic import out2in
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar import Identity
+from pytensor.sparse.math import Dot, StructuredDot
 from pytensor.tensor.random.rewriting import local_dimshuffle_rv_lift
 from scipy import sparse
 
+from pymc_ppp.models import compat
+from pymc_ppp.models.pymc.graph.operations import is_array
 from pymc_ppp.models.pymc.graph.program import rebuild
+
+MOST_PADDING = 4
 
 
 def is_labelled(x: Variable) -> bool:
@@ -39,22 +47,26 @@ def _like(x: Variable, tensor: Variable) -> Variable:
 
 def _unwrapped(node: Apply) -> list[Variable]:
     """A node's outputs, without a Deterministic's copy, and with all the data for a minibatch."""
-    name = type(getattr(node.op, "scalar_op", node.op)).__name__
-    if name in ("Identity", "ViewOp") or "Minibatch" in name:
+    is_copy = isinstance(node.op, ViewOp) or isinstance(getattr(node.op, "scalar_op", 0), Identity)
+    if is_copy or isinstance(node.op, compat.MINIBATCH):
         return node.inputs[: len(node.outputs)]
-    if name in ("StructuredDot", "Dot") and _is_sparse_constant(node.inputs[0]):
-        return [_sparse_product(sparse.csr_array(node.inputs[0].data), node.inputs[1])]
+    if isinstance(node.op, StructuredDot | Dot) and isinstance(node.inputs[0], Constant):
+        return _sparse_product(node.inputs[0].data, node.inputs[1]) or node.outputs
     return node.outputs
 
 
-def _is_sparse_constant(x: Variable) -> bool:
-    return isinstance(x, Constant) and sparse.issparse(x.data)
+def _sparse_product(matrix: Any, dense: Variable) -> list[Variable]:
+    """A design matrix's product as indexing, which shows its groups; nothing if it is no such.
 
-
-def _sparse_product(matrix: "sparse.csr_array", dense: Variable) -> Variable:
-    """Each row's few entries, padded to one length, times the rows of ``dense`` that they pick."""
+    Each row's few entries, padded to one length, multiply the rows of ``dense`` that they pick.
+    """
+    if not sparse.issparse(matrix) or not is_array(dense):
+        return []
+    matrix = sparse.csr_array(matrix)
     counts = np.diff(matrix.indptr)
+    if counts.max() > MOST_PADDING * counts.mean():
+        return []
     filled = np.arange(counts.max()) < counts[:, None]
     entries, columns = np.zeros(filled.shape), np.zeros(filled.shape, int)
     entries[filled], columns[filled] = matrix.data, matrix.indices
-    return (pt.shape_padright(entries, dense.ndim - 1) * dense[columns]).sum(axis=1)
+    return [(pt.shape_padright(entries, dense.ndim - 1) * dense[columns]).sum(axis=1)]

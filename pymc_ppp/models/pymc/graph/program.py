@@ -1,13 +1,11 @@
-"""PyTensor graphs, run on a batch of draws by NumPy.
+"""PyTensor graphs, run on a batch of draws.
 
-A compiled PyTensor function takes seconds to build or loops in Python over some elementwise
-operations, and cannot be shared by threads. The graph of a likelihood's parameters is short, so
-it is run here node by node instead.
+A compiled PyTensor function takes seconds to build, and cannot be shared by threads. So a graph
+gets the rewrites that it got in the sampler, and NumPy then runs as much of it as it can.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
@@ -15,68 +13,55 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar import Cast
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.models.pymc.graph.operations import runner, working_dtype
+from pymc_ppp.models.pymc.graph.compiled import function
+from pymc_ppp.models.pymc.graph.operations import in_numpy, is_array
+from pymc_ppp.models.pymc.graph.steps import Steps, with_draw_axis
+
+REWRITES = ("ShapeOpt", "canonicalize", "stabilize", "specialize")  # later ones only gain speed
 
 
-class Program:
+class Program(Steps):
     """From ``(draws, ...)`` values of the inputs to the outputs, each with a leading axis.
 
     That axis has length 1 for an output that no input reaches, which is computed only once.
     """
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        batched = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs]
-        vectorized = rebuild(outputs, {}, _simplified)
-        if inputs:
-            vectorized = vectorize_graph(vectorized, dict(zip(inputs, batched, strict=True)))
-        results = [
-            pt.atleast_Nd(new, n=old.ndim + 1) for new, old in zip(vectorized, outputs, strict=True)
-        ]
-        self._dtypes = [working_dtype(x) for x in inputs]
-        self._known: list[Any] = [None] * len(inputs)
-        self._steps: list[tuple[Callable[..., Sequence[Any]], list[int], list[int]]] = []
-        places = {x: i for i, x in enumerate(batched)}
-        with np.errstate(all="ignore"):
-            for node in toposort(results):
-                self._add(node, places)
-        self._outputs = [self._place(x, places) for x in results]
+        super().__init__(*rewritten(inputs, outputs))
 
-    def __call__(self, values: Iterable[Array]) -> list[Array]:
-        store = self._known.copy()
-        store[: len(self._dtypes)] = map(np.asarray, values, self._dtypes)
-        with np.errstate(all="ignore"):
-            for run, reads, writes in self._steps:
-                for place, value in zip(writes, run(*[store[i] for i in reads]), strict=True):
-                    store[place] = value
-        return [store[i] for i in self._outputs]
 
-    def _place(self, x: Variable, places: dict[Variable, int]) -> int:
-        if x not in places:
-            places[x] = len(self._known)
-            self._known.append(x.data if isinstance(x, Constant) else None)
-            if isinstance(
-                x, SharedVariable
-            ):  # a generator, where a random variable lends its shape
-                self._known[-1] = x.get_value()
-        return places[x]
+def rewritten(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> tuple[list[Variable], list[Variable]]:
+    """The inputs and outputs of a copy of a graph, as the sampler would have run it."""
+    copies = {x: x.type() for x in inputs}
+    hidden = {x: x.type() for x in _hidden(inputs, outputs)}
+    graph = _rewrite(rebuild(outputs, copies | hidden, _checked))
+    if any(isinstance(node.op, OpFromGraph) for node in toposort(graph)):
+        graph = _rewrite(rebuild(graph, {}, _unwrapped))
+    values = {copy: as_constant(x) for x, copy in hidden.items()}
+    return list(copies.values()), rebuild(rebuild(graph, {}, _unwrapped), values, _folded)
 
-    def _add(self, node: Apply, places: dict[Variable, int]) -> None:
-        reads = [self._place(x, places) for x in node.inputs]
-        writes = [self._place(x, places) for x in node.outputs]
-        run = runner(node)
-        ready = zip(node.inputs, reads, strict=True)
-        if all(isinstance(x, Constant) or self._known[i] is not None for x, i in ready):
-            for place, value in zip(writes, run(*[self._known[i] for i in reads]), strict=True):
-                self._known[place] = value
-        else:
-            self._steps.append((run, reads, writes))
+
+def as_constant(x: Variable) -> Variable:
+    """A shared variable's present value; any other variable as it is."""
+    return x.type.make_constant(x.get_value(), x.name) if isinstance(x, SharedVariable) else x
+
+
+def mark_as_data(constant: Constant) -> Constant:
+    """The sampler's rewrites could not see into ``pm.Data``, so ours must not."""
+    constant.tag.is_data = True
+    return constant
 
 
 def evaluate(x: Variable) -> Array:
@@ -127,12 +112,54 @@ def inlined(node: Apply) -> list[Variable]:
     return rebuild(node.op.inner_outputs, inputs)
 
 
-def _simplified(node: Apply) -> Sequence[Variable]:
+def _hidden(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:
+    """What rewrites must not fold: data, and what they would work out in single precision."""
+    found = [x for x in ancestors(outputs, inputs) if x not in set(inputs)]
+    return [
+        x
+        for x in found
+        if hasattr(x.tag, "is_data")
+        or (isinstance(x, SharedVariable) and not isinstance(x.type, RandomType))
+        or (x.owner and _loses_digits(x.owner) and is_fixed(x))
+    ]
+
+
+def _loses_digits(node: Apply) -> bool:
+    is_arithmetic = isinstance(node.op, Elemwise) and not isinstance(node.op.scalar_op, Cast)
+    return is_arithmetic and node.outputs[0].dtype == "float32"
+
+
+def _rewrite(outputs: list[Variable]) -> list[Variable]:
+    if sum(not isinstance(node.op, DimShuffle) for node in toposort(outputs)) < 2:
+        return outputs
+    return rewrite_graph(outputs, include=REWRITES, exclude=["cxx_only", "inplace"])
+
+
+def _checked(node: Apply) -> Sequence[Variable]:
+    """A failed check must spoil its own draw alone."""
+    if not isinstance(node.op, CheckAndRaise):
+        return node.outputs
+    value, *conditions = node.inputs
+    if isinstance(value, pt.TensorVariable) and value.dtype.startswith("float"):
+        met = functools.reduce(pt.and_, conditions)
+        return [pt.switch(met, value, np.array(np.nan, value.dtype))]
+    return [value]
+
+
+def _unwrapped(node: Apply) -> Sequence[Variable]:
     if isinstance(node.op, OpFromGraph):
-        return rebuild(inlined(node), {x: x for x in node.inputs}, _simplified)
-    if isinstance(node.op, CheckAndRaise):  # a failed check must spoil its own draw alone
-        value, *conditions = node.inputs
-        if isinstance(value, pt.TensorVariable) and value.dtype.startswith("float"):
-            return [pt.switch(functools.reduce(pt.and_, conditions), value, np.nan)]
-        return [value]
-    return node.outputs
+        return rebuild(inlined(node), {x: x for x in node.inputs}, _unwrapped)
+    return _checked(node)
+
+
+@np.errstate(all="ignore")
+def _folded(node: Apply) -> Sequence[Variable]:
+    """Constants in the place of a node of constants."""
+    if _loses_digits(node) or not all(isinstance(x, Constant) for x in node.inputs):
+        return node.outputs
+    run = in_numpy(node, ())
+    values = [run(*map(with_draw_axis, node.inputs))[0]] if run else function([], node.outputs)()
+    return [
+        x.type.make_constant(np.asarray(value, x.type.dtype)[()] if is_array(x) else value)
+        for x, value in zip(node.outputs, values, strict=True)
+    ]

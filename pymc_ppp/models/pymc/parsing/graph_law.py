@@ -12,14 +12,13 @@ import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV
 from pymc.pytensorf import collect_default_updates
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors, graph_inputs
-from pytensor.scan.op import Scan
+from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.distributions.inversion import quantile
-from pymc_ppp.models.pymc.graph.operations import PYTENSOR_LOCK
+from pymc_ppp.models.pymc.graph.compiled import PYTENSOR_LOCK, each_draw, function
 from pymc_ppp.models.pymc.graph.program import Program, is_uncertain, rebuild
 
 Size: TypeAlias = tuple[int, ...]
@@ -135,7 +134,11 @@ def _numpy_sampler(rv: Variable, inputs: list[Variable]) -> Callable[..., Array]
         if not isinstance(op, CustomDistRV):  # a user's function is written for one draw
             with contextlib.suppress(ValueError):  # some draw is invalid, and is found below
                 return op.rng_fn(rng, *parameters, batch)
-        return _each_draw(lambda *one: op.rng_fn(rng, *one, batch[1:]), size, parameters)
+
+        def one(*own: Array) -> list[Array]:
+            return [np.broadcast_to(op.rng_fn(rng, *own, batch[1:]), size[1:])]
+
+        return each_draw(one, size[0], parameters)[0]
 
     return sample
 
@@ -150,25 +153,12 @@ def _compiled_sampler(rv: Variable, inputs: list[Variable]) -> Callable[..., Arr
     [copy] = rebuild([rv], generators)
     with PYTENSOR_LOCK:
         updates = collect_default_updates([copy], inputs=inputs)
-        function = pytensor.function(
-            inputs,
-            copy,
-            updates=updates,
-            mode=None if _has_loop([rv]) else "FAST_COMPILE",  # only a loop repays compiling
-            on_unused_input="ignore",
-            allow_input_downcast=True,
-        )
-
-    return functools.partial(_run_compiled, function, list(generators.values()))
-
-
-def _has_loop(outputs: Sequence[Variable]) -> bool:
-    ops = [x.owner.op for x in ancestors(outputs) if x.owner]
-    return any(isinstance(op, Scan) or _has_loop(getattr(op, "inner_outputs", [])) for op in ops)
+        run = function(inputs, [copy], updates=updates)
+    return functools.partial(_run_compiled, run, list(generators.values()))
 
 
 def _run_compiled(
-    function: Callable[..., Array],
+    run: Callable[..., Sequence[Array]],
     generators: list[Variable],
     rng: np.random.Generator,
     size: Size,
@@ -177,17 +167,4 @@ def _run_compiled(
     with PYTENSOR_LOCK:
         for generator in generators:
             generator.set_value(np.random.default_rng(rng.integers(2**63)), borrow=True)
-        return _each_draw(function, size, values)
-
-
-def _each_draw(sample: Callable[..., Array], size: Size, values: Sequence[Array]) -> Array:
-    """A replicate for each draw, which is NaN if the sampler refuses its parameters."""
-    replicates, errors = np.full(size, np.nan), []
-    for draw in range(size[0]):
-        try:
-            replicates[draw] = sample(*(x[draw % len(x), ...] for x in values))
-        except (ValueError, AssertionError) as error:
-            errors.append(error)
-    if len(errors) == size[0] > 1:  # the fault is the sampler's, not a draw's
-        raise errors[0]
-    return replicates
+        return each_draw(lambda *own: [np.broadcast_to(*run(*own), size[1:])], size[0], values)[0]

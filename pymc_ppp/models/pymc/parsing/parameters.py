@@ -7,20 +7,15 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Join
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import Subtensor
 
 from pymc_ppp.distributions.bounded import BOUNDED
 from pymc_ppp.distributions.discrete import DISCRETE
 from pymc_ppp.distributions.real_line import REAL_LINE
+from pymc_ppp.models.compat import ASSIGNING, INDEXING, operation
 
 FAMILIES = REAL_LINE | BOUNDED | DISCRETE
-
-
-def operation(x: Variable) -> str | None:
-    """The name of the elementwise operation that made a variable, such as "Exp"."""
-    made_by = x.owner.op if x.owner else None
-    return type(made_by.scalar_op).__name__ if isinstance(made_by, Elemwise) else None
 
 
 def _complement(p: Variable) -> Variable:
@@ -74,7 +69,7 @@ def is_ordered(p: Variable) -> bool:
     PyMC builds its ordered families as a plain Categorical, so only the graph can tell.
     """
     op = p.owner.op if p.owner else None
-    if isinstance(op, DimShuffle) or operation(p) == "Exp" or "Subtensor" in type(op).__name__:
+    if isinstance(op, (DimShuffle, *INDEXING, *ASSIGNING)) or operation(p) == "Exp":
         return is_ordered(p.owner.inputs[0])
     if isinstance(op, Join):  # OrderedProbit; or the two ends beside the differences
         steps = {operation(x) for x in ancestors([p])}

@@ -1,0 +1,117 @@
+"""All that is used of PyTensor's, PyMC's and Bambi's internals, and where their versions differ.
+
+Importing this imports PyMC. Each item has a test, which fails when a library moves it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.data import MinibatchOp
+from pymc.distributions import continuous, mixture
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
+from pymc.distributions.multivariate import ICARRV
+from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.abstract import _logcdf
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import subtensor
+from pytensor.tensor.elemwise import Elemwise
+
+from pymc_ppp.core.tails import Array
+
+# PyTensor
+
+if int(pytensor.__version__.partition(".")[0]) < 3:
+    from pytensor.tensor.nlinalg import MatrixInverse
+    from pytensor.tensor.slinalg import Cholesky, CholeskySolve, Solve, SolveTriangular
+
+    _BY_ONE_VECTOR = [subtensor.AdvancedSubtensor1], [subtensor.AdvancedIncSubtensor1]
+else:
+    from pytensor.tensor.linalg import (
+        Cholesky,
+        CholeskySolve,
+        MatrixInverse,
+        Solve,
+        SolveTriangular,
+    )
+
+    _BY_ONE_VECTOR = [], []
+
+INDEXING = (subtensor.Subtensor, subtensor.AdvancedSubtensor, *_BY_ONE_VECTOR[0])
+ASSIGNING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor, *_BY_ONE_VECTOR[1])
+
+
+def operation(x: Variable) -> str | None:
+    """The name of the elementwise operation that made a variable, such as "Exp"."""
+    made_by = x.owner.op if x.owner else None
+    return type(made_by.scalar_op).__name__ if isinstance(made_by, Elemwise) else None
+
+
+def numpy_index(op: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
+    """What stands between the brackets, from the values of an indexing operation's indices."""
+    return subtensor.indices_from_subtensor(indices, getattr(op, "idx_list", None))
+
+
+def joined(op: Any, values: Sequence[Array]) -> tuple[int, Sequence[Array]]:
+    """A concatenation's axis and pieces. Before PyTensor 3, the axis is its first input."""
+    return (op.axis, values) if hasattr(op, "axis") else (values[0].item(), values[1:])
+
+
+# PyMC
+
+FLAT = (continuous.FlatRV, continuous.HalfFlatRV)
+MIXTURES = (mixture.MixtureRV, mixture._HurdleRV)
+MINIBATCH = (MinibatchOp, MinibatchRandomVariable)
+# The logcdf of the first three hides their atoms, and Wald's is wrong on PyMC 5.
+UNTRUSTED_CDF = (CensoredRV, mixture._HurdleRV, DiracDeltaRV, continuous.WaldRV)
+
+
+def distribution_name(op: Any) -> str | None:
+    """Such as "normal". A user's own operation has none, whatever it calls itself."""
+    is_builtin = type(op).__module__.partition(".")[0] in ("pymc", "pytensor")
+    is_custom = isinstance(op, CustomDistRV | CustomSymbolicDistRV)
+    return getattr(op, "name", None) if is_builtin and not is_custom else None
+
+
+def logcdf(rv: Variable, value: Variable) -> Variable:
+    """``pm.logcdf``, which on PyMC 5 would hand a user's function an unexpected ``name``."""
+    if isinstance(rv.owner.op, CustomDistRV):
+        return _logcdf(rv.owner.op, value, *rv.owner.inputs)
+    return pm.logcdf(rv, value)
+
+
+def observed_cells(whole: Variable, part: Variable, shape: tuple[int, ...]) -> Variable:
+    """1 where an imputed variable was observed: PyMC writes that part last into a blank."""
+    fill = next(x.owner for x in ancestors([whole]) if x.owner and part in x.owner.inputs)
+    sizes, index = fill.inputs[0].owner.inputs[0].owner.inputs, fill.inputs[2:]
+    return fill.op(pt.zeros(sizes), pt.ones(shape), *index)
+
+
+def start_chain(step: Any, rng: np.random.Generator) -> None:
+    """Give a step method its generator."""
+    if hasattr(step, "setup_chain"):  # PyMC 6
+        step.setup_chain(rng, tune=0, draws=0)
+    else:
+        step.set_rng(rng)
+
+
+__all__ = [
+    "ICARRV",
+    "CensoredRV",
+    "Cholesky",
+    "CholeskySolve",
+    "CustomDistRV",
+    "CustomSymbolicDistRV",
+    "MatrixInverse",
+    "PartialObservedRV",
+    "Solve",
+    "SolveTriangular",
+    "TruncatedRV",
+]
