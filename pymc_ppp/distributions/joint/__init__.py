@@ -1,0 +1,1 @@
+"""Laws whose values have no independent tails, factored into scalar conditionals."""
