@@ -1,6 +1,5 @@
 """Refits in the fit's own terms: its draws go in, and data and posteriors like its own come out."""
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,7 @@ from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.observed import OBSERVED_PART
 from pymc_ppp.fit.source import Fit
-from pymc_ppp.models.bambi import Recentred
+from pymc_ppp.models.bambi import built, intercept_shifts, shifted
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.pymc.alignment import Alignment
 from pymc_ppp.models.pymc.data import ModelData
@@ -36,13 +35,17 @@ class Refitter:
         names: Iterable[str],
         from_prior: bool,
     ) -> None:
+        self._shifts = intercept_shifts(built(model), fit) if is_model_of("bambi", model) else {}
         model = _inner_model(model)
         _require_refittable(model, fit, from_prior)
-        given = likelihoods[0].given
-        self._shifts = given.shifts if isinstance(given, Recentred) else {}
-        shifted = [name for key, terms in self._shifts.items() for name in (key, *terms)]
+        if any(likelihood.row_weights is not None for likelihood in likelihoods):
+            raise ValueError(
+                "Refits would weight each simulated row as if it had been seen that often. "
+                "Repeat the rows in the data frame, and fit it without weights."
+            )
+        moved = [name for key, terms in self._shifts.items() for name in (key, *terms)]
         names = list(dict.fromkeys([*names, *(n for it in likelihoods for n in it.parameters)]))
-        names += [name for name in shifted if name not in names]
+        names += [name for name in moved if name not in names]
         model_data = ModelData(Alignment(model, fit))
         self._model = SwappableModel(model_data, names, from_prior)
         self._cells = {name: _cells(name, model_data) for name in fit.observed}
@@ -69,7 +72,7 @@ class Refitter:
             name = _stored_name(rv.name, fit)
             array = alignment.ordered(name, draws[name], rv.ndim).variable
             values[name] = array.isel(at).transpose("picked draw", ...).values[order]
-        values = _shifted(values, self._shifts, 1)
+        values = shifted(values, self._shifts)
         for rv in (rv for rv in self._model.model.free_RVs if rv.name not in values):
             values[rv.name] = _offsets(self._model.model, rv.name, values)
         return values
@@ -86,7 +89,7 @@ class Refitter:
 
     def posterior(self, n_draws: int) -> xr.Dataset:
         """The chain's next draws."""
-        values = _shifted(self._model.constrained(self.sampler.draw(n_draws)), self._shifts, -1)
+        values = shifted(self._model.constrained(self.sampler.draw(n_draws)), self._shifts, -1)
         arrays = {name: (self._dims[name], it[np.newaxis]) for name, it in values.items()}
         count = {"draws": (("chain", "draw"), np.zeros((1, n_draws)))}  # if no parameter is needed
         return xr.Dataset(arrays or count, self._labels)
@@ -109,12 +112,7 @@ class Refitter:
 
 
 def _inner_model(model: Any) -> Any:
-    if not is_model_of("bambi", model):
-        return model
-    if model.backend is None:
-        model = copy.copy(model)
-        model.build()
-    return model.backend.model
+    return built(model).backend.model if is_model_of("bambi", model) else model
 
 
 def _stored_name(name: str, fit: Fit) -> str:
@@ -146,12 +144,6 @@ def _cells(name: str, model_data: ModelData) -> tuple[str, Array]:
     known = np.flatnonzero(~np.isnan(response.values))
     places = np.searchsorted(known, response.positions)
     return name + OBSERVED_PART, np.where(response.positions < 0, -1, places)
-
-
-def _shifted(values: Values, shifts: dict[str, dict[str, Array]], sign: int) -> Values:
-    """From the intercepts of a Bambi fit to those of its graph (+1), or back (−1)."""
-    signed = {key: {term: sign * mean for term, mean in it.items()} for key, it in shifts.items()}
-    return Recentred(lambda centred, _: centred, signed)(values, 0)  # type: ignore[arg-type,return-value]
 
 
 def _offsets(model: Any, name: str, values: Values) -> Array:

@@ -2,9 +2,7 @@
 
 import operator
 import os
-import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial, reduce
 from typing import Any, Protocol, Self, TypeVar
@@ -12,6 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from pymc_ppp.core.tails import Array
+from pymc_ppp.engine.waiting import Progress, in_background
 from pymc_ppp.fit.batch import Batch
 from pymc_ppp.fit.draws import Draws, Stored
 from pymc_ppp.fit.storage import SPAN_BYTES, draws_per_read, readable_by_draw
@@ -19,7 +18,6 @@ from pymc_ppp.fit.storage import SPAN_BYTES, draws_per_read, readable_by_draw
 BATCH_BYTES = 2**22  # within the cache, and enough work to outweigh the interpreter
 THREADED_VALUES = 2**20  # below this much work, threads cost more than they save
 MOST_THREADS = 4  # memory grows with them, and the interpreter lock caps their gain
-QUIET_SECONDS = 1.0
 
 
 class Accumulator(Protocol):
@@ -46,6 +44,7 @@ def reduce_draws(
 
     A batch holds about ``BATCH_BYTES`` of arrays with ``width`` values a draw. A span is the run
     of batches that is read at once; spans go to threads, or to Dask if it backs an input.
+    Without ``threads``, as for a user's function, all the work stays on the caller's thread.
     """
     batch = max(1, BATCH_BYTES // (8 * width))
     with ExitStack() as stack:
@@ -64,14 +63,17 @@ def reduce_draws(
 
         if any(stored.variable.chunks for stored in inputs.values()):
             return _reduce_with_dask(run, [(*span, read(*span)) for span in spans])
-        mapper: Any = map
         # Where one draw overfills a batch, several at once would take too much memory.
-        if threads and draws.count * width >= THREADED_VALUES and 4 * width <= BATCH_BYTES:
-            pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
-            stack.callback(pool.shutdown, cancel_futures=True)
-            mapper = pool.map
-        parts = mapper(lambda span: run(*span, read(*span)), spans)
-        return reduce(operator.add, _with_progress(parts, len(spans)) if progressbar else parts)
+        parallel = draws.count * width >= THREADED_VALUES and 4 * width <= BATCH_BYTES
+        workers = min(os.cpu_count() or 1, MOST_THREADS) if parallel else 1
+        progress = stack.enter_context(Progress(draws.count, shown=progressbar))
+
+        def work(span: tuple[int, range]) -> A:
+            return run(*span, read(*span), progress.advance)
+
+        return reduce(
+            operator.add, in_background(work, spans, workers) if threads else map(work, spans)
+        )
 
 
 def _span_length(inputs: Iterable[Stored], width: int, batch: int) -> int:
@@ -92,6 +94,7 @@ def _run_span(
     chain: int,
     span: range,
     values: Mapping[Hashable, Array],
+    done: Callable[[int], None] = lambda count: None,
 ) -> A:
     accumulator = start()
     with np.errstate(all="ignore"):  # undefined values are counted, not warned of
@@ -100,6 +103,7 @@ def _run_span(
             weights = None if draws.weights is None else draws.weights[chain, draws.source(visits)]
             part = {key: array[first : first + batch] for key, array in values.items()}
             accumulator.add(Batch(chain, visits, part, weights, seed))
+            done(len(visits))
     return accumulator
 
 
@@ -112,17 +116,3 @@ def _reduce_with_dask(run: Callable[..., A], spans: list[tuple[Any, ...]]) -> A:
         pairs = [a + b for a, b in zip(parts[::2], parts[1::2], strict=False)]
         parts = pairs + parts[2 * len(pairs) :]
     return parts[0].compute()
-
-
-def _with_progress(parts: Iterable[A], total: int) -> Iterator[A]:
-    """Show a bar once the work has proved long."""
-    parts, began = iter(parts), time.monotonic()
-    for done, part in enumerate(parts, 1):
-        yield part
-        if time.monotonic() - began > QUIET_SECONDS and done < total:
-            from rich.console import Console
-            from rich.progress import track
-
-            yield from track(
-                parts, "Checking draws", total, done, console=Console(stderr=True), transient=True
-            )

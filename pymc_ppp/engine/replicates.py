@@ -7,26 +7,28 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array
 from pymc_ppp.engine.loop import reduce_draws
 from pymc_ppp.fit.align import Columns, is_unnamed, positions, shared_dims
-from pymc_ppp.fit.batch import Batch, probe
+from pymc_ppp.fit.batch import Batch
 from pymc_ppp.fit.draws import Stored, pair
 from pymc_ppp.fit.observed import OBSERVED_PART
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.values import Observed
+from pymc_ppp.models.survival import ends_at_event, log_exposure, survival_error
 
-BAMBI_BOUNDED = ("censored(", "truncated(")  # how Bambi names such a response
+BAMBI_IGNORED = ("censored(", "truncated(", "weighted(")  # how Bambi names such a response
 
 
 def stored_replicates(
     fit: Fit, variable: Observed, paired_name: str | None
 ) -> tuple[xr.DataArray, Columns]:
-    if variable.name.startswith(BAMBI_BOUNDED):
+    if variable.name.startswith(BAMBI_IGNORED):
         raise ValueError(
-            f"Bambi's replicates of {variable.name!r} ignore its bounds, so they would raise false "
-            "alarms. Pass the Bambi model as model=."
+            f"Bambi's replicates of {variable.name!r} ignore its bounds or weights, so they would "
+            "raise false alarms. Pass the Bambi model as model=."
         )
     array = _find(fit, variable, paired_name)
     columns = _columns(array, variable, fit.sample_dims)
@@ -36,7 +38,20 @@ def stored_replicates(
             "Restore the data, and predict with predictions=True."
         )
     _refuse_degenerate(array, columns, variable, fit.sample_dims)
+    if np.isin(variable.values, (0, 1)).all() and fit.constants and not fit.is_prior:
+        _refuse_survival(array, columns, variable, fit)
     return array, columns
+
+
+def stored_caveats(fit: Fit, variable: Observed) -> list[Caveat]:
+    """What a fit cannot show of its stored replicates: an alias hides how Bambi named them."""
+    groups = (fit.group(fit.predictive_group), fit.group("observed_data"))
+    if "(" in variable.name or all(
+        group.attrs.get("modeling_interface") != "bambi" for group in groups
+    ):
+        return []
+    text = f"Bambi's {variable.name!r} is no alias of a censored, truncated or weighted response"
+    return [Caveat("likelihood", "assumed", text)]
 
 
 def other_rows(fit: Fit, variable: Observed) -> str | None:
@@ -132,11 +147,7 @@ def _refuse_degenerate(
     narrow = array.dtype == np.float32  # JAX rounds the data that it is given
     values = variable.values.astype(np.float32) if narrow else variable.values
 
-    def head(count: int) -> Array:
-        count = min(count, draws.available, max(2, 2**21 // stored.width))
-        return columns.take(probe(draws, inputs, count).values["replicates"])
-
-    first = head(4)
+    first = _head(array, columns, sample_dims, 4)
     start = partial(_AllEqual, values, columns)
     if (first == values).all() and reduce_draws(start, draws, inputs, width=stored.width).equal:
         raise ValueError(
@@ -144,9 +155,31 @@ def _refuse_degenerate(
             "In NumPyro, call Predictive without the observed values (obs=None)."
         )
     if (first == values).any() and (first % 1 > 0).any():
-        sample = head(400)
+        sample = _head(array, columns, sample_dims, 400)
         if _capped_by_data(sample, values) or _capped_by_data(-sample, -values):
             raise ValueError(bounds_from_data(variable.name))
+
+
+def _head(array: xr.DataArray, columns: Columns, sample_dims: tuple[str, ...], count: int) -> Array:
+    """The first few replicates, as (draws, values)."""
+    draws, (stored,) = pair([array], sample_dims, None)
+    count = min(count, draws.available, max(2, 2**21 // stored.width))
+    return columns.take(np.asarray(stored.rows(0, np.arange(count))))
+
+
+def _refuse_survival(array: xr.DataArray, columns: Columns, variable: Observed, fit: Fit) -> None:
+    """With no model, an exposure is a constant that scales the counts."""
+    sample = _head(array, columns, fit.sample_dims, 1000)
+    if not (sample > 1).any():
+        return
+    mean, repeats = np.nanmean(sample, axis=0), (sample > 1).mean(axis=0)
+    for name, constant in fit.constants.data_vars.items():
+        if constant.dtype.kind in "fiu" and constant.size == variable.data.size:
+            column = variable.column(str(name), "constant", fit.constants)[1].astype(float)
+            if (exposure := log_exposure(column, mean)) is not None and ends_at_event(
+                variable.values, mean, exposure, repeats
+            ):
+                raise survival_error(variable.name)
 
 
 def _capped_by_data(replicates: Array, values: Array) -> bool:

@@ -30,6 +30,7 @@ def responses_of(
     coords, data_pairs, model = coords or {}, data_pairs or {}, model_or_context(model)
     if not isinstance(data_pairs, Mapping) or not isinstance(coords, Mapping):
         raise TypeError("data_pairs and coords are dicts, such as data_pairs={'y': 'y_rep'}.")
+    fit = with_model_data(model, fit)
     for name in data_pairs:
         require_choice("observed variable in data_pairs", name, fit.observed)
     names = select_names(fit, var_names, filter_vars)
@@ -47,11 +48,29 @@ def responses_of(
             f"Other observed variables feed {listing(fed)}, so a prior check needs joint "
             "replicates. Run idata.update(pm.sample_prior_predictive())."
         )
-    fit, weights = with_model_data(model, fit), weights_of(weights, fit)
-    return [
-        Response(fit, it, likelihoods.get(it.name), data_pairs.get(it.name), weights)
-        for it in variables
-    ]
+    weights = weights_of(weights, fit)
+    responses = []
+    for variable in variables:
+        likelihood = likelihoods.get(variable.name)
+        counts = likelihood.row_weights if likelihood else None
+        if counts is not None and not (counts % 1).any():
+            variable = variable.repeated(counts)
+        responses.append(
+            Response(fit, variable, likelihood, data_pairs.get(variable.name), weights)
+        )
+    return responses
+
+
+def require_whole_weights(responses: Sequence[Response]) -> None:
+    """For a verdict: other weights leave no law that the data should follow."""
+    for response in responses:
+        counts = response.likelihood.row_weights if response.likelihood else None
+        if counts is not None and (counts % 1).any():
+            raise ValueError(
+                f"The weights of {response.name!r} are not whole numbers, so they count no rows "
+                "and a verdict would be false. Check a fit without weights; if they are "
+                "precisions, put them in a formula for sigma."
+            )
 
 
 def _checkable(fit: Fit, names: list[str], model: Any, pairs: Mapping[str, str]) -> list[str]:

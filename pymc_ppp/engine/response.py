@@ -92,7 +92,7 @@ class Response:
     def places(self) -> Array:
         """Each value's flat position in the likelihood's own shape."""
         assert self.likelihood is not None
-        return np.ravel(self.likelihood.positions)[self.variable.present]
+        return np.ravel(self.likelihood.positions)[self.variable.present] + self.variable.copy
 
     def refitted(self, values: Array, posterior: xr.Dataset) -> "Response":
         """The same model on other values (as ``variable.values``) and their own draws.

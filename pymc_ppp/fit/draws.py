@@ -10,6 +10,7 @@ import xarray as xr
 
 from pymc_ppp.core.options import require_choice
 from pymc_ppp.core.tails import Array
+from pymc_ppp.fit.files import reading
 from pymc_ppp.fit.source import Fit
 
 
@@ -35,7 +36,9 @@ class Stored:
         indexers[last] = _as_slice(self.picks[last][draws])
         part = self.variable.isel(indexers)
         # Read first: a transposed view of a file is read point by point.
-        return part.data.transpose(part.get_axis_num([last, *self.dims]))
+        with reading(self.variable):
+            data = part.data
+        return data.transpose(part.get_axis_num([last, *self.dims]))
 
 
 def _as_slice(index: Array) -> Array | slice:

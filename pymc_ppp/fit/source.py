@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,10 @@ from typing import Any
 import xarray as xr
 
 from pymc_ppp.core.options import listing, require_choice
+from pymc_ppp.fit.files import EXPECTED, open_file
 from pymc_ppp.fit.observed import observed_variables
 
 PARAMETER_GROUPS = {"posterior_predictive": "posterior", "prior_predictive": "prior"}
-EXPECTED = "an InferenceData, a DataTree, or the path of a netCDF file or Zarr store of one"
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,9 @@ class Fit:
     def group(self, name: str) -> xr.Dataset:
         """A group, or an empty Dataset."""
         return self.groups[name] if name in self.groups else xr.Dataset()
+
+    def with_groups(self, **groups: xr.Dataset) -> "Fit":
+        return replace(self, groups={**self.groups, **groups})
 
     @property
     def is_prior(self) -> bool:
@@ -45,6 +48,11 @@ class Fit:
     @cached_property
     def observed(self) -> dict[str, xr.DataArray]:
         """The data in memory under the user's names, with NaN at gaps, imputed ones included."""
+        if not self.group("observed_data"):
+            raise ValueError(
+                "The fit has no observed_data. pm.sample fills it for variables with observed=; "
+                "for other samplers, pass the PyMC model=, or observed_data= to ArviZ's converter."
+            )
         return observed_variables(self.group("observed_data"), self.parameters, self.sample_dims)
 
 
@@ -57,24 +65,10 @@ def open_fit(
     """View ``data`` as a fit. A file is opened for reading only, and closed afterwards."""
     require_choice("group", group, PARAMETER_GROUPS)
     if isinstance(data, str | os.PathLike):
-        with _open_file(Path(data).expanduser()) as tree:
+        with open_file(Path(data).expanduser()) as tree:
             yield _view(tree, group, sample_dims)
     else:
         yield _view(data, group, sample_dims)
-
-
-def _open_file(path: Path) -> xr.DataTree:
-    if not path.exists():
-        raise FileNotFoundError(f"There is no {str(path)!r}. Expected {EXPECTED}.")
-    if path.is_dir() and "zarr" not in xr.backends.list_engines():
-        raise ValueError(f"{str(path)!r} is a folder. To read a Zarr store, install zarr.")
-    try:
-        return xr.open_datatree(path, engine="zarr" if path.is_dir() else "h5netcdf", cache=False)
-    except (OSError, ValueError, KeyError) as error:
-        raise ValueError(
-            f"Cannot read {str(path)!r}. Expected a whole netCDF file or Zarr store, "
-            "as a fit's to_netcdf or to_zarr writes."
-        ) from error
 
 
 def _view(data: Any, group: str, sample_dims: str | Sequence[str] | None) -> Fit:
@@ -85,11 +79,6 @@ def _view(data: Any, group: str, sample_dims: str | Sequence[str] | None) -> Fit
     else:
         raise TypeError(f"Expected {EXPECTED}, not a {type(data).__name__}.")
     groups = {name: found for name, found in groups.items() if isinstance(found, xr.Dataset)}
-    if not groups.get("observed_data"):
-        raise ValueError(
-            "The fit has no observed_data. pm.sample fills it for variables with observed=; "
-            "for other samplers, pass observed_data= to ArviZ's converter."
-        )
     names = [name for name in (group, PARAMETER_GROUPS[group]) if name in groups]
     if not names and {"prior", "prior_predictive"} & set(groups):
         raise ValueError(

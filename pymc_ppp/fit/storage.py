@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_ppp.fit.draws import Stored
+from pymc_ppp.fit.files import reading
 
 SPAN_BYTES = 2**24
 
@@ -25,8 +26,9 @@ def file_chunks(stored: Stored) -> dict[Hashable, int] | None:
     if variable.nbytes <= SPAN_BYTES:
         return None
     corner = (slice(1),) * variable.ndim
-    if np.shares_memory(variable[corner].values, variable[corner].values):  # two reads, one array
-        return None
+    with reading(variable):
+        if np.shares_memory(variable[corner].values, variable[corner].values):  # it is in memory
+            return None
     return {dim: min(chunks[dim], size) for dim, size in variable.sizes.items()}
 
 
@@ -82,4 +84,6 @@ def _copy_by_draw(stored: Stored, chunks: dict[Hashable, int], path: Path) -> No
                 slice(start, min(start + tile[dim], size))
                 for start, (dim, size) in zip(corner, variable.sizes.items(), strict=True)
             )
-            copy[where] = variable[where].values
+            with reading(variable):
+                values = variable[where].values
+            copy[where] = values

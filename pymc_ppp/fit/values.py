@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,17 @@ class Observed:
     present: Array  # each value's position in the flattened data
     missing: int = 0
     selection: Mapping[Hashable, Array] = field(default_factory=dict)
+    copy: Array | int = 0  # which of a position's repeats each value is
 
     @property
     def name(self) -> str:
         return str(self.data.name)
+
+    def repeated(self, counts: Array) -> "Observed":
+        """With each value as often as its entry of ``counts``, which has the data's shape."""
+        picks = np.repeat(np.arange(len(self.values)), counts.ravel()[self.present].astype(int))
+        copy = np.arange(len(picks)) - np.searchsorted(picks, picks)
+        return replace(self, values=self.values[picks], present=self.present[picks], copy=copy)
 
     def column(self, values: Any, what: str, constants: xr.Dataset) -> tuple[str | None, Array]:
         """The name, and one entry for each value, of a coordinate, a constant or an array."""

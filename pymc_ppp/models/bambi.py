@@ -1,173 +1,174 @@
 """The likelihoods of a Bambi model, read from the PyMC model inside it."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from formulae.categorical import CategoricalBox
+from pymc.model.fgraph import clone_model
 
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.tails import Array
-from pymc_ppp.fit.source import PARAMETER_GROUPS, Fit
+from pymc_ppp.fit.source import Fit
+from pymc_ppp.models.compat import bambi_components, bambi_distribution, bambi_response
+from pymc_ppp.models.formula import columns_of, groupings_of, has_priors_from_response, name_of
 from pymc_ppp.models.protocol import Grouping, Law, Likelihood
 from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
 from pymc_ppp.models.pymc.structure.predictors import distinct
 
+Shifts: TypeAlias = dict[str, dict[str, Array]]  # by intercept and common term, its columns' means
+
 ORDERED_FAMILIES = ("Cumulative", "StoppingRatio")
+MOST_WEIGHT = 5_000_000
+SCALED_PRIORS = Caveat("prior", "assumed", "the priors that Bambi scaled to the response are vague")
+UNEVEN_WEIGHTS = Caveat(
+    "likelihood", "unproven", "the replicates ignore the weights of the observations"
+)
 
 
-def bambi_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Likelihood]:
-    """The likelihood of each named variable of ``fit.observed``. The model is left as it is."""
+def built(model: Any) -> Any:
+    """The model with its PyMC model inside. The user's is left as it is."""
     if model.backend is None:
         model = copy.copy(model)
         model.build()
-    components = [built.component for built in model.backend.distributional_components.values()]
-    fitted = [_name(component) for component in components]
-    # Bambi shifts the intercepts of a posterior that it returns. Draws that come straight from
-    # PyMC, from the prior or a variational fit, are known by the fitted values left among them.
-    straight = fit.is_prior or (
-        "modeling_interface" not in fit.parameters.attrs and fitted[0] in fit.parameters
-    )
-    shifts = {} if straight or not model.center_predictors else _shifts(components)
-    if not straight:
+    return model
+
+
+def bambi_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Likelihood]:
+    """The likelihood of each named variable of ``fit.observed``."""
+    model = built(model)
+    shifts = intercept_shifts(model, fit)
+    if not _is_straight_from_pymc(model, fit):
+        fitted = [name_of(component) for component in bambi_components(model)]
         draws = fit.parameters.drop_vars(fitted, errors="ignore").drop_attrs(deep=False)
-        fit = replace(fit, groups={**fit.groups, PARAMETER_GROUPS[fit.predictive_group]: draws})
+        fit = fit.with_groups(posterior=draws)
     # The sampler's log density belongs to the intercepts as they were before the shift.
-    fit = replace(fit, groups={k: v for k, v in fit.groups.items() if k != "sample_stats"})
-    found = pymc_likelihoods(model.backend.model, fit, names)
-    return {name: _adapted(found[name], model, components, shifts) for name in names}
+    fit = fit.with_groups(sample_stats=xr.Dataset())
+    if bambi_response(model).is_weighted:
+        found = {name: _weighted(model, fit, name) for name in names}
+    else:
+        inner = pymc_likelihoods(model.backend.model, fit, names)
+        found = {name: _described(inner[name], model, slice(None)) for name in names}
+    return {
+        name: replace(found[name], given=Recentred(found[name].given, shifts)) for name in names
+    }
 
 
 def with_data_columns(model: Any, fit: Fit) -> Fit:
     """The fit with the model's data frame among its constants, so that names can be looked up."""
-    sizes = {it.dims[0]: len(it) for it in fit.observed.values() if it.ndim}
-    rows = [dim for dim, size in sizes.items() if size == len(model.data)]
-    if not rows:  # dropna left some out
+    used = bambi_components(model)[0].design.data.columns
+    table = model.data.dropna(subset=used)  # as dropna=True does; without it there are no gaps
+    data = next(iter(fit.observed.values()))
+    rows = "__obs__" if "__obs__" in data.dims else data.dims[0]
+    if data.sizes[rows] != len(table):  # they are another model's, or new rows
         return fit
-    taken = {*fit.constants.variables, *fit.constants.dims, rows[0]}
-    columns = {str(k): (rows[0], v.to_numpy()) for k, v in model.data.items() if k not in taken}
-    labels = next(it for it in fit.observed.values() if rows[0] in it.dims)[rows[0]]
-    constants = fit.constants.assign(xr.Dataset(columns, {rows[0]: labels.values}).data_vars)
-    return replace(fit, groups={**fit.groups, "constant_data": constants})
+    if rows == "__obs__":  # its labels number the rows
+        table = table.iloc[np.argsort(np.argsort(data[rows].values))]
+    taken = {*fit.constants.variables, *fit.constants.dims, rows}
+    columns = {str(name): (rows, table[name].to_numpy()) for name in table if name not in taken}
+    labelled = xr.Dataset(columns, {rows: data[rows].values})
+    return fit.with_groups(constant_data=fit.constants.assign(labelled.data_vars))
 
 
-@dataclass(frozen=True)
-class Recentred:
-    """Gives the graph the intercepts of centred predictors, which are what Bambi sampled."""
-
-    given: Callable[[Mapping[str, Array], int], Law]
-    shifts: dict[str, dict[str, Array]]
-
-    def __call__(self, values: Mapping[str, Array], draws: int) -> Law:
-        centred = dict(values)
-        for intercept, means in self.shifts.items():
-            total = np.array(values[intercept], float)
-            for term, mean in means.items():
-                slopes = np.reshape(values[term], (len(total), len(mean), -1))
-                total += (mean @ slopes).reshape(total.shape)
-            centred[intercept] = total
-        return self.given(centred, draws)
+def _is_straight_from_pymc(model: Any, fit: Fit) -> bool:
+    """Draws of the prior, or of a variational fit, known by the fitted values left among them."""
+    draws, fitted = fit.parameters, name_of(bambi_components(model)[0])
+    return fit.is_prior or ("modeling_interface" not in draws.attrs and fitted in draws)
 
 
-def _name(term: Any) -> str:
-    return term.alias or term.name
-
-
-def _shifts(components: list[Any]) -> dict[str, dict[str, Array]]:
-    """For each intercept, the mean of each column of each of its common terms."""
+def intercept_shifts(model: Any, fit: Fit) -> Shifts:
+    """Bambi samples with centred predictors, and shifts the intercepts that it returns."""
+    if not model.center_predictors or _is_straight_from_pymc(model, fit):
+        return {}
     return {
-        _name(component.intercept_term): {
-            _name(term): np.atleast_1d(np.mean(term.data, axis=0))
+        name_of(component.intercept_term): {
+            name_of(term): np.atleast_1d(np.mean(term.data, axis=0))
             for term in component.common_terms.values()
         }
-        for component in components
+        for component in bambi_components(model)
         if component.intercept_term and component.common_terms
     }
 
 
-def _products(components: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
-    """Each common term, slope and grouping factor, as a product of the formula's variables."""
-    for component in components:
-        for term in component.common_terms.values():
-            yield term, term.term.components
-        for term in component.group_specific_terms.values():
-            yield None, getattr(term.term.expr, "components", [])  # an intercept has none
-            yield None, term.term.factor.components
+def shifted(values: Mapping[str, Array], shifts: Shifts, sign: int = 1) -> dict[str, Array]:
+    """From a fit's ``(draws, ...)`` intercepts to those that were sampled (+1), or back (−1)."""
+    moved = dict(values)
+    for intercept, means in shifts.items():
+        total = np.array(values[intercept], float)
+        for term, mean in means.items():
+            slopes = np.reshape(values[term], (len(total), len(mean), -1))
+            total += sign * (mean @ slopes).reshape(total.shape)
+        moved[intercept] = total
+    return moved
 
 
-def _split(name: str, data: Array) -> Iterator[tuple[str, Array]]:
-    columns = np.reshape(np.asarray(data), (len(data), -1)).T
-    for i, column in enumerate(columns):
-        yield (f"{name}[{i}]" if len(columns) > 1 else name), column
+@dataclass(frozen=True)
+class Recentred:
+    """Gives the graph the intercepts that were sampled."""
+
+    given: Callable[[Mapping[str, Array], int], Law]
+    shifts: Shifts
+
+    def __call__(self, values: Mapping[str, Array], draws: int) -> Law:
+        return self.given(shifted(values, self.shifts), draws)
 
 
-def _columns(components: list[Any]) -> Iterator[tuple[str, Array]]:
-    """The numeric terms, and the numeric variables whose slopes differ by group."""
-    products = list(_products(components))
-    for term, _ in products:
-        if term is not None and not term.categorical:
-            yield from _split(_name(term), term.data)
-    for term, variables in products:
-        for variable in variables if term is None or term.categorical else ():
-            if variable.kind == "numeric":
-                yield from _split(variable.name, variable.value)
-    for term in (term for component in components for term in component.hsgp_terms.values()):
-        if term.data.shape[1] == 1:
-            yield _name(term), term.data[:, 0]
-
-
-def _groupings(components: list[Any]) -> dict[str, Grouping]:
-    groupings = {}
-    for _, variables in _products(components):
-        if factors := [variable for variable in variables if variable.kind == "categoric"]:
-            groupings[":".join(factor.name for factor in factors)] = _crossed(factors)
-    return groupings
-
-
-def _crossed(factors: list[Any]) -> Grouping:
-    """The combinations of levels that occur, in Bambi's order and with its labels."""
-    sizes = [len(factor.levels) for factor in factors]
-    cells = np.ravel_multi_index([_codes(factor) for factor in factors], sizes)
-    used, codes = np.unique(cells, return_inverse=True)
-    levels = [
-        [str(factor.levels[level]) for level in found]
-        for factor, found in zip(factors, np.unravel_index(used, sizes), strict=True)
+def _weighted(model: Any, fit: Fit, name: str) -> Likelihood:
+    """Whole-number weights repeat their rows. Others describe no data set, and are left aside."""
+    response, data = bambi_response(model), fit.observed[name]
+    if name != name_of(response) or data.shape != (len(response.data),):
+        return pymc_likelihoods(model.backend.model, fit, [name])[name]  # it says what differs
+    y, weights = np.transpose(response.data)
+    whole = not (weights % 1).any()
+    if whole and weights.sum() > MOST_WEIGHT:
+        raise ValueError(
+            f"The weights of {name!r} count {weights.sum():,.0f} observations; the limit is "
+            f"{MOST_WEIGHT:,}. Model the counts themselves, as Binomial or Poisson."
+        )
+    copies = weights.astype(int) if whole else np.ones(len(y), int)
+    rows = np.repeat(np.arange(len(y)), copies)
+    inner, repeated = clone_model(model.backend.model), f"{name}, repeated"
+    node = inner[name].owner
+    parameters = [
+        x[rows] if x.type.broadcastable[:1] == (False,) else x for x in node.op.dist_params(node)
     ]
-    return Grouping(codes, np.array([":".join(cell) for cell in zip(*levels, strict=True)]))
-
-
-def _codes(factor: Any) -> Array:
-    data = factor._intermediate_data
-    return pd.Index(factor.levels).get_indexer(
-        np.asarray(data.data if isinstance(data, CategoricalBox) else data)
+    rv = bambi_distribution(model).dist(*parameters, size=len(rows))
+    inner.register_rv(rv, repeated, observed=y[rows])
+    order = np.argsort(data.get_index(data.dims[0]))
+    values = xr.Dataset({repeated: (f"{repeated}_dim_0", data.values[order][rows])})
+    found = pymc_likelihoods(
+        inner, fit.with_groups(observed_data=values.assign({name: data})), [repeated]
+    )
+    likelihood, own = _described(found[repeated], model, rows), np.argsort(order)
+    first = np.where(copies > 0, np.cumsum(copies) - copies, -1)
+    return replace(
+        likelihood,
+        positions=first[own],
+        row_weights=weights[own],
+        caveats=likelihood.caveats if whole else (*likelihood.caveats, UNEVEN_WEIGHTS),
     )
 
 
-def _adapted(
-    likelihood: Likelihood, model: Any, components: list[Any], shifts: dict[str, dict[str, Array]]
-) -> Likelihood:
-    response = model.backend.response_component.component
-    response = response if hasattr(response, "is_censored") else response.term  # before Bambi 0.18
+def _described(likelihood: Likelihood, model: Any, rows: Any) -> Likelihood:
+    """With what the formula tells better than the graph. The law is of the model's ``rows``."""
+    components, response = bambi_components(model), bambi_response(model)
+    family = type(model.family).__name__
+    columns = [(name, column[rows]) for name, column in columns_of(components)]
+    groupings = {
+        name: Grouping(codes[rows], labels)
+        for name, (codes, labels) in groupings_of(components).items()
+    }
+    joint, categorical = likelihood.event_ndim > 0, family in ("Categorical", *ORDERED_FAMILIES)
     likelihood = replace(
         likelihood,
-        given=Recentred(likelihood.given, shifts),
         bounds_from_data=response.is_censored,
-        predictors={}
-        if likelihood.event_ndim
-        else distinct(_columns(components), np.full(likelihood.shape, np.nan)),
-        groupings={} if likelihood.event_ndim else _groupings(components),
+        predictors={} if joint else distinct(columns, np.full(likelihood.shape, np.nan)),
+        groupings={} if joint else groupings,
+        categories=tuple(map(str, response.levels)) if categorical else (),
+        caveats=(*likelihood.caveats, *[SCALED_PRIORS] * has_priors_from_response(model)),
     )
-    if type(model.family).__name__ in ("Categorical", *ORDERED_FAMILIES):
-        likelihood = replace(likelihood, categories=tuple(map(str, response.levels)))
-    if response.is_weighted:
-        caveat = Caveat(
-            "likelihood", "unproven", "the replicates ignore the weights of the observations"
-        )
-        likelihood = replace(likelihood, caveats=(*likelihood.caveats, caveat))
-    if type(model.family).__name__ in ORDERED_FAMILIES and likelihood.kind == "categorical":
+    if family in ORDERED_FAMILIES and likelihood.kind == "categorical":
         return replace(likelihood, kind="ordered", family="ordered Categorical", has_moments=True)
     return likelihood

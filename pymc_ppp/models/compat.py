@@ -7,9 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+import xarray as xr
+from arviz_base import dict_to_dataset
+from pymc.backends import arviz
 from pymc.data import MinibatchOp
 from pymc.distributions import continuous, mixture
 from pymc.distributions.censored import CensoredRV
@@ -100,6 +104,51 @@ def start_chain(step: Any, rng: np.random.Generator) -> None:
         step.setup_chain(rng, tune=0, draws=0)
     else:
         step.set_rng(rng)
+
+
+def held_data(model: Any) -> dict[str, xr.Dataset]:
+    """The groups of data that ``pm.sample`` stores."""
+    coords, dims = arviz.coords_and_dims_for_inferencedata(model)
+    groups = {"observed_data": arviz.find_observations, "constant_data": arviz.find_constants}
+    return {
+        name: dict_to_dataset(find(model), coords=coords, dims=dims, sample_dims=[])
+        for name, find in groups.items()
+    }
+
+
+# Bambi
+
+
+def bambi_components(model: Any) -> list[Any]:
+    """The parameters that have a formula, the main one first. The model must be built."""
+    return [built.component for built in model.backend.distributional_components.values()]
+
+
+def bambi_response(model: Any) -> Any:
+    """The response's term. The model must be built."""
+    response = model.backend.response_component.component
+    return response if hasattr(response, "is_censored") else response.term  # before Bambi 0.18
+
+
+def bambi_constant_priors(model: Any) -> list[Any]:
+    """The priors of the parameters that have no formula. The model must be built."""
+    return [built.component.prior for built in model.backend.constant_components.values()]
+
+
+def bambi_distribution(model: Any) -> Any:
+    """The PyMC class of the response, without censoring or weights."""
+    from bambi.backend.utils import get_distribution_from_likelihood
+
+    return get_distribution_from_likelihood(model.family.likelihood)
+
+
+def formula_codes(factor: Any) -> Array:
+    """Each row's position among the levels of a formula's categorical variable."""
+    from formulae.categorical import CategoricalBox
+
+    data = factor._intermediate_data
+    values = np.asarray(data.data if isinstance(data, CategoricalBox) else data)
+    return pd.Index(factor.levels).get_indexer(values)
 
 
 __all__ = [

@@ -96,5 +96,8 @@ class Likelihood(Traits):
     """The groups that have parameters of their own, by the name that a user would give them."""
     categories: tuple[str, ...] = ()
     """The label of each code of a categorical response, where the model has them."""
+    row_weights: Array | None = None
+    """Each value's weight in the likelihood. If all are whole numbers, the law holds that many
+    copies of each, from its position on."""
     caveats: tuple[Caveat, ...] = ()
     """The premises of the guarantee that this model breaks, or does not show."""

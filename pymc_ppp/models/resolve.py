@@ -8,12 +8,18 @@ from pymc_ppp.core.options import listing
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.scipy import scipy_likelihood
+from pymc_ppp.models.support import within_support
+from pymc_ppp.models.survival import refuse_survival
 
 
 def model_or_context(model: Any) -> Any:
     """The model given, or else the one in context. There can be none before PyMC is imported."""
     if model is None and "pymc" in sys.modules:
         return sys.modules["pymc"].Model.get_context(error_if_none=False)
+    if is_model_of("bambi", model):
+        from pymc_ppp.models.bambi import built
+
+        return built(model)
     return model
 
 
@@ -22,15 +28,29 @@ def is_model_of(library: str, model: Any) -> bool:
 
 
 def with_model_data(model: Any, fit: Fit) -> Fit:
-    """Bambi keeps the predictors in the model, where PyMC stores them with the fit."""
-    if not is_model_of("bambi", model):
-        return fit
-    from pymc_ppp.models.bambi import with_data_columns
+    """The fit with the data that only the model holds: Bambi's columns, or all, after nutpie."""
+    if is_model_of("bambi", model):
+        from pymc_ppp.models.bambi import with_data_columns
 
-    return with_data_columns(model, fit)
+        return with_data_columns(model, with_model_data(model.backend.model, fit))
+    if not is_model_of("pymc", model) or fit.group("observed_data"):
+        return fit
+    from pymc_ppp.models.compat import held_data
+
+    held = held_data(model)
+    return fit.with_groups(**{name: fit.group(name) or held[name] for name in held})
 
 
 def likelihoods_of(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Likelihood]:
+    """The likelihood of each named variable, if its data are such as it could have given."""
+    likelihoods = {}
+    for name, likelihood in _read(model, fit, names).items():
+        likelihoods[name] = within_support(likelihood, fit, name)
+        refuse_survival(likelihood, fit, name)
+    return likelihoods
+
+
+def _read(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Likelihood]:
     if is_model_of("pymc", model):
         from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import tracemalloc
 
@@ -125,14 +126,51 @@ def test_memory_does_not_grow_with_the_draws(call):
     assert many < 80e6 / 2 and many < (os.cpu_count() + 1) * few  # all at once would be 80 MB
 
 
-def test_long_work_shows_a_progress_bar_and_gives_the_same_answer(monkeypatch):
-    import rich.progress
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize(
+    ("group", "dtype", "chunks"),
+    [
+        ("posterior_predictive", float, (4, 100, 60)),
+        ("posterior_predictive", float, (1, 50, 60)),
+        ("posterior_predictive", int, (2, 50, 30)),
+        ("observed_data", float, (30,)),
+    ],
+)
+def test_a_zarr_store_that_lacks_a_chunk(tmp_path, group, dtype, chunks, zarr_format):
+    fit = edited(FIT, **{group: lambda group: group.astype(dtype)})
+    path, encoding = tmp_path / "fit.zarr", {f"/{group}": {"y": {"chunks": chunks}}}
+    fit.to_zarr(path, encoding=encoding, zarr_format=zarr_format)
+    stored = [file for file in (path / group / "y").rglob("[0-9]*") if file.is_file()]
+    max(stored).unlink()
+    with pytest.raises(ValueError, match=f"lacks a chunk of 'y' in {group}"):
+        ppp.check(path)
 
-    shown, track = [], rich.progress.track
-    monkeypatch.setattr(rich.progress, "track", lambda *a, **k: shown.append(1) or track(*a, **k))
-    fit = tree(posterior={"mu": (SAMPLE, np.eye(4))}, observed_data={"y": ("obs", [0.0])})
-    call = lambda **k: ppp.pointwise(fit, model=lambda mu: normal(mu, 1), **k).p  # noqa: E731
-    quick = call()
-    monkeypatch.setattr(loop, "QUIET_SECONDS", -1)
-    assert call(progressbar=False).equals(quick) and not shown
-    assert call().equals(quick) and shown == [1]
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_chunks_that_zarr_never_wrote_are_no_damage(tmp_path):
+    counts = np.random.default_rng(0).poisson(np.repeat([0, 0.001, 3], 20), (4, 100, 60))
+    fit = tree(
+        posterior={"unused": (SAMPLE, np.full((4, 100), np.nan))},
+        posterior_predictive={"y": ((*SAMPLE, "obs"), counts)},
+        observed_data={"y": ("obs", np.repeat([0, 0, 3], 20))},
+    )
+    encoding = {"/posterior_predictive": {"y": {"chunks": (1, 25, 20)}}}
+    fit.to_zarr(tmp_path / "fit.zarr", encoding=encoding)
+    assert ppp.pvalue(tmp_path / "fit.zarr", "mean").p.equals(ppp.pvalue(fit, "mean").p)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_corrupt_netcdf_file_gets_one_line_wherever_the_damage_is(tmp_path):
+    encoding = {
+        f"/{name}": {"y": {"zlib": True}} for name in ("posterior_predictive", "observed_data")
+    }
+    FIT.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf", encoding=encoding)
+    whole = (tmp_path / "fit.nc").read_bytes()
+    for start in (60, 100, len(whole) // 2):
+        (path := tmp_path / f"{start}.nc").write_bytes(
+            whole[:start] + bytes(99) + whole[start + 99 :]
+        )
+        with pytest.raises(ValueError, match=r"^Cannot read[^\n]*$"):
+            ppp.pvalue(path, "mean")
+    gc.collect()

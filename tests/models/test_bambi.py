@@ -8,9 +8,14 @@ import pytensor
 import pytest
 from scipy import special, stats
 
+import pymc_ppp as ppp
+from pymc_ppp.core.caveats import guarantee
+from pymc_ppp.engine.replicates import stored_caveats
+from pymc_ppp.engine.request import require_whole_weights, responses_of
 from pymc_ppp.fit.source import open_fit
 from pymc_ppp.models.bambi import bambi_likelihoods
 from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
+from tests.fits import SAMPLE, tree
 from tests.models.fits import law_of
 
 RNG, N = np.random.default_rng(0), 24
@@ -32,9 +37,13 @@ DATA = pd.DataFrame(
 x, GROUP = DATA.x.values, np.repeat(range(4), 6)
 
 
-def fitted(formula, family, **options):
+def fitted(formula, family, data=DATA, alias=None, **options):
     """A few steps of PyMC's own sampler, in Python so that nothing is compiled."""
-    model = bmb.Model(formula, DATA, family=family, link="log" if family == "gamma" else None)
+    model = bmb.Model(
+        formula, data, family=family, link="log" if family == "gamma" else None, dropna=True
+    )
+    if alias:
+        model.set_alias(alias)
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
         model.build()
         step = pm.Metropolis(model=model.backend.model, scaling=0.1, blocked=True)
@@ -197,8 +206,86 @@ def test_prior_draws_have_the_centred_intercept():
     np.testing.assert_allclose(law_of(likelihood).location(), draws["mu"])
 
 
-def test_weights_are_a_caveat():
-    likelihood, y, draws = read(*fitted("weighted(real, positive) ~ x + (1|g)", "gaussian"))
-    assert likelihood.caveats == ("the replicates ignore the weights of the observations",)
-    wanted = stats.norm(eta(draws), draws["sigma"]).cdf(y)
-    np.testing.assert_allclose(law_of(likelihood).cdf(y[None]), wanted)
+def test_fractional_weights_are_a_caveat_and_allow_no_verdict():
+    model, idata = fitted("weighted(real, positive) ~ x + (1|g)", "gaussian")
+    likelihood, y, draws = read(model, idata)
+    assert guarantee(likelihood.caveats).startswith("unproven: the replicates ignore the weights")
+    wanted = stats.norm(eta(draws), draws["sigma"])
+    np.testing.assert_allclose(law_of(likelihood).cdf(y[None]), wanted.cdf(y))
+    np.testing.assert_allclose(law_of(likelihood).log_density(y[None]), wanted.logpdf(y))
+    with open_fit(idata) as fit, pytest.raises(ValueError, match="not whole numbers"):
+        require_whole_weights(responses_of(fit, model))
+
+
+def test_whole_weights_count_each_row_that_often():
+    weights = np.arange(N) % 4
+    model, idata = fitted("weighted(count, w) ~ x + (1|g)", "poisson", DATA.assign(w=weights))
+    _, y, draws = read(model, idata)
+    rows = np.repeat(np.arange(N), weights)
+    long = tree(
+        posterior={"mu": ((*SAMPLE, "obs"), np.exp(eta(draws))[None, :, rows])},
+        observed_data={"y": ("obs", y[rows])},
+    )
+    statistics = ["max", "zeros", "mean", "dispersion", lambda y: y[-2] - y[-1]]
+    options = {"random_seed": 0, "replicates": 20}
+    found = ppp.pvalue(idata, statistics, model=model, by=DATA.g, **options)
+    function = lambda mu: stats.poisson(mu)  # noqa: E731
+    wanted = ppp.pvalue(long, statistics, model=function, by=DATA.g[rows], **options)
+    np.testing.assert_allclose(found.summary()["observed"], wanted.summary()["observed"])
+    np.testing.assert_allclose(found.summary()["p"], wanted.summary()["p"], rtol=1e-9)
+    [each] = ppp.pointwise(idata, model=model).p.values()
+    assert each.isnull().values.tolist() == (weights == 0).tolist()
+    np.testing.assert_allclose(each[rows], ppp.pointwise(long, model=function).p["y"])
+    assert found.guarantee == "proven"
+
+
+@pytest.mark.parametrize(
+    "response", ["censored(real, status)", "truncated(real, -9)", "weighted(real, trials)"]
+)
+def test_stored_replicates_that_ignore_part_of_the_response(response):
+    model, idata = fitted(f"{response} ~ x", "gaussian", alias={response: "t"})
+    model.predict(idata, kind="response")
+    with open_fit(idata) as fit:
+        [aliased] = responses_of(fit)
+        assert "no alias of a censored" in guarantee(stored_caveats(fit, aliased.variable))
+        groups = {
+            name: fit.group(name).rename(t=response)
+            for name in ("observed_data", "posterior_predictive")
+        }
+    with pytest.raises(ValueError, match="Pass the Bambi model"):
+        ppp.pvalue(groups, "min")
+
+
+def test_columns_are_found_after_rows_were_dropped():
+    data = DATA.assign(x=DATA.x.where(np.arange(N) % 5 > 0), unused=np.nan).set_index("f")
+    model, idata = fitted("real ~ x", "gaussian", data)
+    found = ppp.pvalue(idata, "mean", model=model, by="g").summary()["observed"]
+    np.testing.assert_allclose(found, data.dropna(subset="x").groupby("g").real.mean())
+
+
+@pytest.mark.parametrize(
+    ("family", "fixed", "later", "scaled"),
+    [
+        ("gaussian", [], [], True),
+        ("t", ["Intercept", "x"], [], True),
+        ("gaussian", [], ["Intercept", "sigma"], True),
+        ("gaussian", ["Intercept", "x", "sigma"], [], False),
+        ("gaussian", [], ["Intercept", "x", "sigma"], False),
+        ("poisson", [], [], False),
+    ],
+)
+def test_priors_scaled_to_the_response_are_an_assumption(family, fixed, later, scaled):
+    def priors(names):
+        return {name: bmb.Prior("HalfNormal", sigma=2) for name in names}
+
+    model = bmb.Model("count ~ x", DATA, family=family, priors=priors(fixed))
+    if later:
+        model.set_priors(priors(later))
+    draws = {name: (SAMPLE, np.full((1, 2), 0.5)) for name in model_variables(model)}
+    idata = tree(posterior=draws, observed_data={"count": ("__obs__", DATA["count"].values)})
+    assert guarantee(read(model, idata)[0].caveats).startswith("assumed" if scaled else "proven")
+
+
+def model_variables(model):
+    model.build()
+    return [rv.name for rv in model.backend.model.free_RVs]

@@ -1,0 +1,127 @@
+"""The data beside their law's support: on its edge, or outside it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from pymc_ppp.core.tails import Array
+from pymc_ppp.distributions.recorded import Edge, Recorded
+from pymc_ppp.fit.source import Fit
+from pymc_ppp.models.protocol import Law, Likelihood
+from pymc_ppp.models.sampled import data_in_law, law_at_draws
+
+DRAWS = 5
+NEAR_EDGE = 1e-5  # a tail below this may be rounding of the edge's own position
+NEIGHBOURS = 30
+HALVINGS = 60
+USUAL, POSSIBLE = 0.05, 1e-3  # chances of as many values at the edge as the data have
+
+
+@dataclass(frozen=True)
+class _WithEdge:
+    given: Callable[[Mapping[str, Array], int], Law]
+    edge: Edge
+
+    def __call__(self, values: Mapping[str, Array], draws: int) -> Law:
+        return Recorded(self.given(values, draws), self.edge)
+
+
+@np.errstate(all="ignore")
+def within_support(likelihood: Likelihood, fit: Fit, name: str) -> Likelihood:
+    """Let a value on a fixed edge stand for its recording step, and refuse one beyond it."""
+    if not likelihood.has_tails or not likelihood.has_density:
+        return likelihood
+    y = data_in_law(likelihood, fit, name)[None]
+    if not _is_suspect(law_at_draws(likelihood, fit, 1), y).any():
+        return likelihood
+    law = law_at_draws(likelihood, fit, DRAWS)
+    suspect = _is_suspect(law, y)
+    outside = suspect & _is_impossible(law, y)
+    precision = np.finfo(np.float32 if fit.observed[name].dtype == np.float32 else float).eps
+    hair = 4 * precision * abs(y) + 1e-12 * (np.nanmax(y) - np.nanmin(y) or 1)
+    for side in (1, -1) if likelihood.kind == "continuous" else ():
+        on_edge = suspect & _is_impossible(law, y - side * hair)
+        on_edge &= ~_is_impossible(law, y + side * hair, np.any)
+        outside &= ~on_edge
+        if on_edge.any() and (edge := _edge(law, y, on_edge, side, hair)):
+            likelihood = replace(likelihood, given=_WithEdge(likelihood.given, edge))
+    if outside.any() and _is_limit_fixed(law, y, outside):
+        raise outside_support(name, likelihood.family, y[outside])
+    return likelihood
+
+
+def outside_support(name: str, family: str, values: Array) -> ValueError:
+    return ValueError(
+        f"The data of {name!r} are outside the support of its {family} likelihood, in "
+        f"{len(values):,} places, such as {np.round(values[0], 10).tolist()}. Pass the likelihood "
+        "that was sampled, with the data in its units, and mark missing values with NaN."
+    )
+
+
+def _is_suspect(law: Law, y: Array) -> Array:
+    """Which values have no mass at any draw, where the law has atoms or they are far out."""
+    below, tie, above = law.tails(y)
+    unexpected = tie == 0 if np.ndim(tie) else np.minimum(below, above) < NEAR_EDGE
+    return unexpected.all(axis=0) & ~np.isnan(y)
+
+
+def _is_impossible(law: Law, y: Array, over_draws: Callable[..., Array] = np.all) -> Array:
+    return over_draws(law.log_density(y) == -np.inf, axis=0, keepdims=True)
+
+
+def _is_limit_fixed(law: Law, y: Array, outside: Array) -> bool:
+    """Whether the support ends at the same place at every draw, on the way to one of the values.
+
+    If not, it moves with the parameters or the density has only underflowed, which is a misfit.
+    """
+    below, _, above = law.tails(y)
+    if (outside & ((below > 0) & (above > 0)).all(axis=0)).any():
+        return True  # in a gap, as a fraction is among counts
+    inward = np.where(below > 0, -1, 1)
+    near, far = np.zeros(below.shape), np.full(below.shape, 1e6 * (np.nanmax(abs(y)) + 1))
+    for _ in range(HALVINGS):
+        middle = (near + far) / 2
+        point = y + inward * middle
+        below, _, above = law.tails(point)
+        entered = (np.where(inward > 0, below, above) > 0) | (law.log_density(point) > -np.inf)
+        near, far = np.where(entered, near, middle), np.where(entered, middle, far)
+    return bool((outside & (np.ptp(far, axis=0) <= 1e-6 * far.max(axis=0))).any())
+
+
+def _edge(law: Law, y: Array, on_edge: Array, side: int, hair: Array) -> Edge | None:
+    """The narrowest step that accounts for the values on the edge; None if they are a pile."""
+    place, count, slack = np.where(on_edge, y, np.nan), on_edge.sum(), float(hair[on_edge].max())
+    ends = side * np.unique(side * y[on_edge])[:NEIGHBOURS]
+    for end in ends.reshape(-1, *[1] * y.ndim):  # the other values whose support ends there
+        shared = _is_impossible(law, end - side * slack) & ~_is_impossible(law, end + side * slack)
+        place = end if shared.all() else np.where(shared, end, place)
+    known = ~np.isnan(y + place)
+    # Where edges differ, those that no value lies on are not known, and are taken to be alike.
+    at_risk = (known if len(ends) == 1 else ~np.isnan(y)).sum()
+    widths = _widths(np.unique(side * y[~np.isnan(y)])[:NEIGHBOURS], count)
+    for width in widths:
+        edge = Edge(place, side, width, slack)
+        masses = np.broadcast_arrays(Recorded(law, edge).mass, y)[0]
+        expected = at_risk * masses[:, known[0]].mean()
+        if special.pdtrc(count - 1, expected) > (POSSIBLE if width == widths[-1] else USUAL):
+            return edge
+    return None
+
+
+def _widths(nearest: Array, count: int) -> list[float]:
+    """How far from the edge a value might lie and be recorded on it, from the distinct values.
+
+    Rounding reaches half a step and truncation a whole one. A lone value may instead be the edge
+    itself, set from the data, and then it stands for the usual gap between its neighbours.
+    """
+    gaps = np.diff(nearest)
+    if not len(gaps):
+        return []
+    steps = gaps.min() / np.arange(1, 11)
+    on_grid = (abs((gaps[:, None] / steps + 0.5) % 1 - 0.5) < 0.1).mean(axis=0) >= 0.8
+    widths = [steps[on_grid][0] / 2, steps[on_grid][0]] if on_grid.any() else []
+    if count == 1 and len(gaps) > 1:
+        widths.append(gaps[1:11].mean())
+    return sorted(widths)

@@ -1,0 +1,71 @@
+import signal
+import threading
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from pymc_ppp.engine import loop, waiting
+from pymc_ppp.fit.draws import Draws
+
+ONE_DRAW_A_BATCH = loop.BATCH_BYTES // 8
+
+
+@dataclass
+class Collected:
+    """Each batch's first random number, after whatever ``during`` does."""
+
+    during: object
+    numbers: tuple = ()
+
+    def add(self, batch):
+        self.during(batch)
+        self.numbers += (batch.rng.random(),)
+
+    def __add__(self, later):
+        return Collected(self.during, self.numbers + later.numbers)
+
+
+def run(during, width=ONE_DRAW_A_BATCH, **options):
+    draws = Draws(4, 20, 20)
+    return loop.reduce_draws(lambda: Collected(during), draws, {}, width=width, **options).numbers
+
+
+def test_an_interrupt_waits_for_no_batch_and_starts_no_other():
+    release, begun = threading.Event(), []
+
+    def stuck(batch):
+        begun.append(threading.current_thread())
+        signal.raise_signal(signal.SIGINT)
+        begun.append(release.wait(30))
+
+    with pytest.raises(KeyboardInterrupt):
+        run(stuck, width=loop.BATCH_BYTES)  # too wide for a second worker
+    [worker] = begun  # it is still within its batch
+    release.set()
+    worker.join()
+    assert begun == [worker, True]
+
+
+@pytest.mark.parametrize("threads", [True, False])
+def test_the_bar_shows_before_the_first_batch_ends(monkeypatch, threads):
+    import rich.progress
+
+    shown, start = threading.Event(), rich.progress.Progress.start
+    monkeypatch.setattr(rich.progress.Progress, "start", lambda bar: (start(bar), shown.set()))
+    monkeypatch.setattr(waiting, "QUIET_SECONDS", 0)
+    quiet = run(lambda batch: None, threads=threads)
+    assert not shown.is_set()
+    waits = []
+    assert (
+        run(lambda batch: waits.append(shown.wait(30)), threads=threads, progressbar=True) == quiet
+    )
+    assert all(waits)
+
+
+def test_random_streams_do_not_depend_on_timing():
+    delays, width = np.random.default_rng(0), ONE_DRAW_A_BATCH // 4
+    jittered = run(lambda batch: time.sleep(delays.random() / 200), width)
+    assert jittered == run(lambda batch: None, width, threads=False)
+    assert len(set(jittered)) == 20
