@@ -86,5 +86,5 @@ def has_priors_from_response(model: Any) -> bool:
     if main.intercept_term and scaler.response_mean:
         marks.append((main.intercept_term.prior, "mu", scaler.response_mean))
     return any(
-        np.ravel(getattr(prior, "args", {}).get(key))[0] == value for prior, key, value in marks
+        np.ravel(getattr(prior, "args", {}).get(key, np.nan))[0] == value for prior, key, value in marks
     )
