@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import pymc_ppp as ppp
 from pymc_ppp.demo import demo
-from pymc_ppp.results.pvalues import MISFIT, NO_MISFIT
+from pymc_ppp.results.pvalues import MISFIT, NO_MISFIT, RESAMPLE
 
 EXIT_CODES = {NO_MISFIT: 0, MISFIT: 1}
 COULD_NOT_CHECK = 2
@@ -91,6 +91,8 @@ def _check(options: argparse.Namespace) -> int:
     result = _result(options)
     is_report = isinstance(result, ppp.Report)
     verdict = result.verdict if isinstance(result, ppp.Report) else result.verdict(options.alpha)
+    if unreliable := (result.checks if isinstance(result, ppp.Report) else result).unreliable:
+        raise ValueError(f"Unreliable fit: {unreliable}. {RESAMPLE}")
     if verdict not in EXIT_CODES:
         raise ValueError(f"Too few draws to reach α = {options.alpha:g}. Store more replicates.")
     if options.figure:

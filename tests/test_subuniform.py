@@ -159,10 +159,8 @@ class TestRealize:
     @staticmethod
     def assert_cells_have_the_law(model):
         lengths, size = np.diff(model.starts, append=1), model.values.size
-        moments = np.bincount(model.positions, lengths * (model.starts + lengths / 2), size)
-        assert_allclose(
-            np.bincount(model.positions, lengths, size), model.probabilities, atol=1e-12
-        )
+        moments = np.bincount(model.cells, lengths * (model.starts + lengths / 2), size)
+        assert_allclose(np.bincount(model.cells, lengths, size), model.probabilities, atol=1e-12)
         assert_allclose(moments, model.values * model.probabilities, atol=1e-12)
 
 

@@ -7,22 +7,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.analyses.pvalue import MAX_REPLICATES, measured
 from pymc_ppp.calibration.estimate import Estimate, calibrated, folded, longest_chain
 from pymc_ppp.calibration.reference import ReferenceJob, Refit, tails_of, without_draws
 from pymc_ppp.calibration.tasks import run_all
-from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
+from pymc_ppp.checks.question import Question
+from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import require_choice, require_count, require_level
 from pymc_ppp.core.tails import Array
+from pymc_ppp.design.reading import Declared
 from pymc_ppp.engine.averaging import Settings
+from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.request import notes_of, responses_of, seed_of
 from pymc_ppp.fit.source import Fit, open_fit
-from pymc_ppp.fit.strata import strata_of
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.resolve import is_model_of, likelihoods_of, model_or_context
 from pymc_ppp.results.calibration import DATASET, Calibration
-from pymc_ppp.statistics.choosing import ESTIMATORS, MODEL_NAMES, discrepancies_of, pools_groups
-from pymc_ppp.statistics.named import parse_statistics
 
 REFERENCES = ("posterior", "prior")
 MAX_DATASETS = 100_000
@@ -43,6 +42,8 @@ def calibrate(
     ties: str = "mid",
     by: Any = None,
     dim: str | Sequence[str] | None = None,
+    order: Any = None,
+    space: Any = None,
     replicates: int = 1,
     target_accept: float = 0.9,
     var_names: str | Sequence[str] | None = None,
@@ -77,7 +78,7 @@ def calibrate(
         Calibrate ``p``, for "greater"; ``p_lower``, for "less"; or both, and double the smaller.
     executor : concurrent.futures.Executor, optional
         Where the refits run. By default, in this thread. It never changes the result.
-    estimator, ties, by, dim, replicates
+    estimator, ties, by, dim, order, space, replicates
         As in :func:`pvalue`, for the observed and the reference p-values alike.
     target_accept : float
         The acceptance rate that NUTS is tuned to. Raise it if refits diverge.
@@ -104,24 +105,23 @@ def calibrate(
     """
     model = model_or_context(model)
     _require_options(model, reference, datasets, executor, target_accept, group)
-    require_choice("estimator", estimator, ESTIMATORS)
-    require_choice("alternative", alternative, ALTERNATIVES)
-    require_choice("ties", ties, TIE_SHARES)
-    require_count("replicates", replicates, 1, MAX_REPLICATES)
-    parsed = parse_statistics(statistics, MODEL_NAMES)
     settings = Settings(alternative, ties, replicates, seed_of(random_seed), progressbar)
+    question = Question.of(statistics, estimator, settings, Declared(by, None, order, space), dim)
     from pymc_ppp.calibration.refitter import Refitter
 
     with open_fit(data, group, sample_dims) as fit:
         responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs)
         likelihoods = _simulable_likelihoods(model, fit)
-        grouping = None if pools_groups(parsed) else by
-        strata = [strata_of(it.variable, grouping, dim, it.fit.constants) for it in responses]
+        if lagged := [response for response in responses if response.lags]:
+            raise ValueError(
+                f"The model reads {lagged[0].lags[0]}, a lag of {lagged[0].name!r}, which "
+                "reference data would not renew. Write it with pm.AR, or use check."
+            )
+        strata = [question.strata(response) for response in responses]
         variables, needed = {}, []
         for i, (response, own) in enumerate(zip(responses, strata, strict=True)):
-            discrepancies = discrepancies_of(parsed, response, own, estimator, by)
-            seeded = settings.of_variable(i)
-            variables[response.name] = measured(response, discrepancies, own, seeded)
+            discrepancies = question.discrepancies(response, own)
+            variables[response.name] = question.answer(response, discrepancies, own, i)
             needed += [str(array.name) for it in discrepancies for array in it.inputs.values()]
         observed, wanted = tails_of(variables.values()), _wanted_tails(variables)
         _require_room(wanted.shape[1], datasets)
@@ -129,12 +129,13 @@ def calibrate(
         rng = np.random.default_rng([settings.seed, MAX_DATASETS])
         count = int(np.prod([fit.parameters.sizes[name] for name in fit.sample_dims]))
         draws = refitter.fitted_draws(model, fit, rng.permutation(count)[:datasets])
+        caveats = caveats_of(responses)
         light = [without_draws(response) for response in responses]
     starts = [dict(zip(draws, it, strict=True)) for it in zip(*draws.values(), strict=True)]
     refitter.tune(starts[0], target_accept, rng.spawn(1)[0])
     targets, longest = np.where(wanted, observed.value, np.nan), longest_chain(datasets)
-    job = ReferenceJob(refitter, light, strata, parsed, estimator, by, settings, targets, longest)
-    notes = notes_of(responses, var_names) + _caveats(likelihoods)
+    job = ReferenceJob(refitter, light, strata, question, targets, longest)
+    notes = notes_of(responses, var_names) + _warnings(caveats)
     notes += _disagreement(observed, job.pilot(rng))
     items = [(number, starts[number % len(starts)]) for number in range(datasets)]
     refits = run_all(job, items, executor, progressbar)
@@ -183,10 +184,9 @@ def _simulable_likelihoods(model: Any, fit: Fit) -> list[Likelihood]:
     return list(likelihoods.values())
 
 
-def _caveats(likelihoods: Sequence[Likelihood]) -> list[str]:
+def _warnings(caveats: Sequence[Caveat]) -> list[str]:
     """A flat prior does a posterior reference no harm, but the other caveats carry over."""
-    clauses = dict.fromkeys(caveat for it in likelihoods for caveat in it.caveats)
-    doubts = [it for it in clauses if it.status == "unproven" and it.premise != "prior"]
+    doubts = [doubt for doubt in caveats if doubt.status == "unproven" and doubt.premise != "prior"]
     return [f"Take care: {caveat.text}." for caveat in doubts]
 
 

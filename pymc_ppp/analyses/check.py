@@ -1,42 +1,45 @@
 """One call that looks for what is wrong with a model."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from pymc_ppp.analyses.diagnosis import described, precedence, residuals_of
-from pymc_ppp.analyses.pvalue import measured
+from pymc_ppp.checks.battery import out_of_reach, repeats_of, run_battery
+from pymc_ppp.checks.check import Check
+from pymc_ppp.checks.coverage import examined, joined, unexamined
+from pymc_ppp.checks.ranking import Diagnosis, diagnoses, precedence
+from pymc_ppp.checks.registry import battery_of, split
 from pymc_ppp.core.multiple import holm
 from pymc_ppp.core.options import require_level
+from pymc_ppp.design.reading import Declared, design_of
 from pymc_ppp.engine.averaging import Settings
-from pymc_ppp.engine.request import guarantee_of, notes_of, responses_of, seed_of
+from pymc_ppp.engine.guarantee import caveats_of
+from pymc_ppp.engine.request import notes_of, responses_of, seed_of
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
-from pymc_ppp.fit.strata import strata_of
-from pymc_ppp.results.pvalues import MISFIT, NO_MISFIT, TOO_FEW, PValues, least_corrected
+from pymc_ppp.residuals.registry import all_sources
+from pymc_ppp.residuals.source import Source
+from pymc_ppp.residuals.table import residual_table
+from pymc_ppp.results.pvalues import (
+    MISFIT,
+    NO_MISFIT,
+    TOO_FEW,
+    UNRELIABLE,
+    PValues,
+    least_corrected,
+)
 from pymc_ppp.results.report import Line, Report
-from pymc_ppp.statistics.battery.design import Design, design_of
-from pymc_ppp.statistics.battery.plan import battery_of
 
-FEWEST_REPLICATES = 4000
+EXPLAINED_VALUES = 2**15
 NO_MODEL = (
     "With model=, the checks would use residuals and exact tails, and find much subtler faults."
 )
 PRIOR_CHECK = (
     "This checks the prior predictive, so a misfit may lie in the priors: look there first."
 )
-
-
-class _Checked(NamedTuple):
-    response: Response
-    design: Design
-    rows: xr.Dataset
-    shares: list[float]
-    residuals: xr.Dataset
 
 
 def check(
@@ -46,6 +49,7 @@ def check(
     by: Any = None,
     covariates: Any = None,
     order: Any = None,
+    space: Any = None,
     alpha: float = 0.05,
     var_names: str | Sequence[str] | None = None,
     filter_vars: str | None = None,
@@ -59,9 +63,9 @@ def check(
     r"""Does the model fit, and if not, where?
 
     Runs a battery of checks on the quantile residuals, chosen from the likelihood and the design.
-    Check :math:`k` has a tail-estimated p-value :math:`q_k` and a share :math:`w_k` of α, and
+    Check :math:`k` has a valid p-value :math:`p_k` and a share :math:`w_k` of α, and
 
-    .. math:: p_\text{corrected} = \min(1, \min_k 2 q_k / w_k).
+    .. math:: p_\text{corrected} = \min(1, \min_k p_k / w_k).
 
     So when the data come from the prior and the model, the chance of a false alarm is at most α.
 
@@ -71,13 +75,15 @@ def check(
         The fit, or a netCDF file or Zarr store of it.
     model : pymc.Model, bambi.Model, callable or dict, optional
         As in :func:`pvalue`. With none, a weaker battery runs on the stored replicates.
-    by : str or array_like, optional
-        A coordinate, a ``constant_data`` variable or labels. Adds checks of the groups' means and
-        spreads.
+    by : str, array_like, or a list of these, optional
+        Groupings, beyond the model's own: each a coordinate, a ``constant_data`` variable or
+        labels. Adds checks of the groups' means, spreads and slopes.
     covariates : str, array_like, or a list, dict or DataFrame of these, optional
-        What to check the residuals against. By default, the model's predictors.
+        What to check the residuals against, beyond the model's own predictors.
     order : str or array_like, optional
-        The time order, for a check of serial correlation. By default a date coordinate, if any.
+        The time order. By default a date coordinate, if any.
+    space : list, dict, DataFrame or array_like, optional
+        Two or three coordinates for each observation, given like ``covariates``.
     alpha : float
         The false-alarm rate.
     var_names, filter_vars, coords, data_pairs, group, sample_dims, random_seed, progressbar
@@ -98,70 +104,131 @@ def check(
     >>> fit = from_dict({"posterior": {"rate": rate}, "observed_data": {"y": y}})
     >>> report = ppp.check(fit, model=lambda rate: scipy.stats.poisson(rate))
     >>> report.findings[0]
-    'more zeros than the model can produce: try a zero-inflated or hurdle likelihood'
+    'more zeros than the model expects, 24 where it expects ...: try a zero-inflated or hurdle ...'
     """
     require_level("alpha", alpha)
     settings = Settings(seed=seed_of(random_seed), progressbar=progressbar)
     with open_fit(data, group, sample_dims) as fit:
         responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs)
-        designs = [design_of(response, by, covariates, order) for response in responses]
-        checked = {
-            response.name: _run(response, design, settings.of_variable(i))
-            for i, (response, design) in enumerate(zip(responses, designs, strict=True))
-        }
-    variables = {name: it.rows for name, it in checked.items()}
-    notes = tuple(notes_of(responses, var_names))
-    checks = PValues(variables, False, "mid", "arbitrary", guarantee_of(responses), notes)
-    table = checks.summary()
-    lines = _lines(table, checked, alpha)
-    p = min(line.p_adjusted for line in lines)
+        designs = [
+            design_of(response, Declared(by, covariates, order, space)) for response in responses
+        ]
+        owners, unchecked = all_sources(responses, designs)
+        shares = _shares(owners, alpha, unchecked)
+        variables: dict[str, xr.Dataset] = {}
+        for number, response in enumerate(responses):
+            if own := [check for check in shares if owners[check.source] is response]:
+                variables |= run_battery(response, own, settings.of_variable(number))
+        caveats = caveats_of(responses, replicated=any(source.counted for source in owners))
+        notes = tuple(notes_of(responses, var_names))
+        checks = PValues(variables, False, "mid", "arbitrary", caveats, notes)
+        adjusted = _adjusted(shares, variables)
+        failed = (
+            [] if checks.unreliable else [check for check in shares if adjusted[check] <= alpha]
+        )
+        found, tables = _explained(failed, owners, variables, settings.seed)
+    ranked = sorted(
+        shares,
+        key=lambda check: precedence(
+            found.get(check), _field(check, variables, "p_corrected") / shares[check]
+        ),
+    )
+    reachable = NO_MISFIT if _can_reach(shares, variables, alpha) else TOO_FEW
     return Report(
-        MISFIT if p <= alpha else NO_MISFIT if _can_reach(checked, alpha) else TOO_FEW,
-        p,
+        UNRELIABLE if checks.unreliable else MISFIT if failed else reachable,
+        min(adjusted.values()),
         alpha,
         checks,
-        lines,
-        {name: it.residuals for name, it in checked.items()},
+        tuple(_line(check, shares[check], adjusted[check], found.get(check)) for check in ranked),
+        tables,
         (PRIOR_CHECK,) if fit.is_prior else (NO_MODEL,) if responses[0].likelihood is None else (),
+        {
+            str(i): shown
+            for i, check in enumerate(ranked[: len(found)])
+            if (shown := found[check].finding.evidence)
+        },
+        examined(list(shares)),
+        tuple(dict.fromkeys([*unchecked, *unexamined(designs, list(owners), list(shares))])),
+        sum(design.size for design in designs),
     )
 
 
-def _run(response: Response, design: Design, settings: Settings) -> _Checked:
-    strata = strata_of(response.variable, None, None, response.fit.constants)
-    discrepancies, shares = zip(*battery_of(response, design, strata), strict=True)
-    if response.likelihood is not None:
-        kept = int(np.clip(2**16 // len(response.variable.values), 40, 400))
-        repeats = -(-FEWEST_REPLICATES // response.plan({})[1].count)
-        settings = replace(settings, replicates=repeats, kept=kept)
-    rows = measured(response, discrepancies, strata, settings)
-    if rows["p"].isnull().all():
-        raise ValueError(
-            f"No check of {response.name!r} is defined: its replicates or parameters are invalid at "
-            "every draw. Look for NaN in the fit."
-        )
-    return _Checked(
-        response, design, rows, list(shares), residuals_of(response, design, settings.seed)
+def _shares(
+    owners: Mapping[Source, Response], alpha: float, unchecked: list[str]
+) -> dict[Check, float]:
+    """Every check, with its share of α. Those that too few replicates rule out are named."""
+    families = {check: share for source in owners for check, share in battery_of(source).items()}
+    if not families:
+        raise ValueError("There are too few observations for any check. Use pointwise.")
+    counted = [response for source, response in owners.items() if source.counted]
+    replicates = min(
+        (response.draws.count * repeats_of(response) for response in counted), default=1
     )
+    if dropped := out_of_reach(split(families), replicates, alpha):
+        labels = joined(check.label for check in dropped)
+        unchecked.append(f"{labels}, which need more than {replicates:,} replicates")
+    shares = split({check: share for check, share in families.items() if check not in set(dropped)})
+    total = sum(shares.values())
+    return {check: share / total for check, share in shares.items()}
 
 
-def _lines(table: pd.DataFrame, checked: Mapping[str, _Checked], alpha: float) -> tuple[Line, ...]:
-    shares = np.concatenate([it.shares for it in checked.values()])
-    adjusted = holm(table["p_corrected"].to_numpy(), shares)
-    ranked = []
-    for (index, row), share, p in zip(
-        table.iterrows(), shares / shares.sum(), adjusted, strict=True
-    ):
-        line, it = Line(index[0], index[1], float(share), float(p), ""), checked[index[0]]
-        if p <= alpha:
-            line = described(line, table.loc[line.variable], it.response, it.design, it.residuals)
-        ranked.append((precedence(line, row, it.residuals, table["p_corrected"].min()), line))
-    return tuple(line for _, line in sorted(ranked, key=lambda pair: pair[0]))
+def _field(check: Check, variables: Mapping[str, xr.Dataset], name: str) -> float:
+    rows = variables[check.source.name]
+    return float(rows.variables[name].values[rows.indexes["statistic"].get_loc(check.label)])
 
 
-def _can_reach(checked: Mapping[str, _Checked], alpha: float) -> bool:
+def _adjusted(
+    shares: Mapping[Check, float], variables: Mapping[str, xr.Dataset]
+) -> dict[Check, float]:
+    p = np.array([_field(check, variables, "p_corrected") for check in shares])
+    return dict(zip(shares, holm(p, np.array(list(shares.values()))).tolist(), strict=True))
+
+
+def _can_reach(
+    shares: Mapping[Check, float], variables: Mapping[str, xr.Dataset], alpha: float
+) -> bool:
     """Whether each variable has a check that could have failed, given the draws that count."""
-    total = sum(sum(it.shares) for it in checked.values())
-    return all(
-        (least_corrected(it.rows) * total / np.array(it.shares)).min() <= alpha
-        for it in checked.values()
+    for name, rows in variables.items():
+        least = dict(zip(rows.indexes["statistic"], least_corrected(rows).values, strict=True))
+        own = (check for check in shares if check.source.name == name)
+        if min(least[check.label] / shares[check] for check in own) > alpha:
+            return False
+    return True
+
+
+def _explained(
+    failed: Sequence[Check],
+    owners: Mapping[Source, Response],
+    variables: Mapping[str, xr.Dataset],
+    seed: int,
+) -> tuple[dict[Check, Diagnosis], dict[str, xr.Dataset]]:
+    """The failed checks' diagnoses, and each variable's residuals."""
+    rows: dict[Source, dict[Check, xr.Dataset]] = defaultdict(dict)
+    for check in failed:
+        rows[check.source][check] = variables[check.source.name].sel(statistic=check.label)
+    found: dict[Check, Diagnosis] = {}
+    tables: dict[str, xr.Dataset] = {}
+    for source, response in owners.items():
+        if source in rows or source.name not in tables:
+            count = (
+                np.clip(EXPLAINED_VALUES // len(response.variable.values), 6, 24)
+                if source in rows
+                else 1
+            )
+            with np.errstate(all="ignore"):
+                residuals = source.at(response.spread(int(count), source.inputs, seed))
+            tables.setdefault(source.name, residual_table(source, residuals))
+            found |= diagnoses(rows[source], residuals) if source in rows else {}
+    return found, tables
+
+
+def _line(check: Check, share: float, p: float, diagnosis: Diagnosis | None) -> Line:
+    line = Line(check.source.name, check.label, share, p)
+    if diagnosis is None:
+        return line
+    (fault, cure, *_), gain, _, cause = diagnosis
+    fault = check.source.prefix + fault
+    finding = fault + ("" if np.isnan(gain) else f" (gain {gain:,.0f})") + f": {cure}"
+    return line._replace(
+        finding=finding, fault=fault, gain=float(gain), explained_by=cause.label if cause else ""
     )

@@ -7,6 +7,7 @@ import numpy as np
 from pymc_ppp.analyses.correct import flattened, plain_pvalues
 from pymc_ppp.convex_order.bounds import probability
 from pymc_ppp.convex_order.combination import DEPENDENCES, NEEDS, implies, valid_bounds
+from pymc_ppp.core.caveats import guarantee
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array
 from pymc_ppp.results.base import Result
@@ -63,7 +64,7 @@ def combine(
     if dependence is None:
         dependence = _own_dependence(p)
     require_choice("dependence", dependence, DEPENDENCES)
-    values, guarantee = _read(p, dependence)
+    values, status = _read(p, dependence)
     score, bounds = valid_bounds(values, method, dependence)
     if bound == "best":
         bound = min(bounds, key=bounds.__getitem__)
@@ -72,7 +73,7 @@ def combine(
             f"The {bound!r} bound is not valid under {dependence} dependence. "
             f"Choose from: {listing(['best', *bounds])}."
         )
-    return Combined(bounds[bound], score, values.size, bounds, bound, method, dependence, guarantee)
+    return Combined(bounds[bound], score, values.size, bounds, bound, method, dependence, status)
 
 
 def _own_dependence(p: Any) -> str:
@@ -114,6 +115,4 @@ def _read(p: Any, dependence: str) -> tuple[Array, str]:
             )
     if not (values := np.concatenate(rows)).size:
         raise ValueError("The result holds no p-value to combine.")
-    doubts = [result.guarantee for result in results if result.guarantee != "proven"]
-    reasons = dict.fromkeys(doubt.removeprefix("unproven: ") for doubt in doubts)
-    return probability(values), f"unproven: {'; '.join(reasons)}" if reasons else "proven"
+    return probability(values), guarantee(doubt for result in results for doubt in result.doubts)

@@ -7,18 +7,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_ppp.checks.named import ESTIMATORS, require_estimator, require_replicable
 from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
 from pymc_ppp.core.options import require_choice
 from pymc_ppp.engine.averaging import Outcome, Settings, average
 from pymc_ppp.engine.discrepancy import Discrepancy
+from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.labelling import free_name, with_corrected
-from pymc_ppp.engine.request import guarantee_of, notes_of, responses_of, seed_of
+from pymc_ppp.engine.request import notes_of, responses_of, seed_of
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
 from pymc_ppp.fit.strata import storable
 from pymc_ppp.models.flat import event_size
 from pymc_ppp.results.pvalues import PValues
-from pymc_ppp.statistics.choosing import ESTIMATORS, require_estimator, require_replicable
 from pymc_ppp.statistics.functions import PRIOR_REFUSAL
 from pymc_ppp.statistics.observations import rarity_discrepancy, value_discrepancy
 
@@ -89,10 +90,11 @@ def pointwise(
             variables[response.name] = _labelled(
                 response, outcome, discrepancy.labels == ("rarity",)
             )
+        caveats = caveats_of(responses, replicated=False)
     exact = all(rows["estimator"] == "tail" for rows in variables.values())
     dependence = "conditional" if exact else "arbitrary"
     notes = tuple(notes_of(responses, var_names))
-    return PValues(variables, True, ties, dependence, guarantee_of(responses), notes)
+    return PValues(variables, True, ties, dependence, caveats, notes)
 
 
 def _discrepancy(response: Response, estimator: str, alternative: str) -> Discrepancy:

@@ -1,27 +1,19 @@
 """Posterior predictive p-values of statistics."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
-from pymc_ppp.core.options import require_choice, require_count
-from pymc_ppp.engine.averaging import Settings, average
-from pymc_ppp.engine.discrepancy import Discrepancy
-from pymc_ppp.engine.labelling import statistic_rows
-from pymc_ppp.engine.request import guarantee_of, notes_of, responses_of, seed_of
+from pymc_ppp.checks.question import Question
+from pymc_ppp.design.reading import Declared
+from pymc_ppp.engine.averaging import Settings
+from pymc_ppp.engine.guarantee import caveats_of
+from pymc_ppp.engine.request import notes_of, responses_of, seed_of
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
-from pymc_ppp.fit.strata import Strata, strata_of
 from pymc_ppp.results.pvalues import PValues
-from pymc_ppp.statistics.choosing import ESTIMATORS, MODEL_NAMES, discrepancies_of, pools_groups
-from pymc_ppp.statistics.named import parse_statistics
-
-MAX_REPLICATES = 10_000
-MAX_ROWS = 5_000_000
 
 
 def pvalue(
@@ -34,6 +26,8 @@ def pvalue(
     ties: str = "mid",
     by: Any = None,
     dim: str | Sequence[str] | None = None,
+    order: Any = None,
+    space: Any = None,
     replicates: int = 1,
     weights: Any = None,
     var_names: str | Sequence[str] | None = None,
@@ -74,6 +68,8 @@ def pvalue(
         A coordinate, a ``constant_data`` variable or labels: one p-value for each group.
     dim : str or list of str, optional
         The dimensions that a statistic reduces. By default, all.
+    order, space : optional
+        As in :func:`check`, for its checks of time and of space.
     replicates : int
         Replicates for each draw, at most 10,000. More than one needs a model.
     weights : str or array_like, optional
@@ -112,48 +108,21 @@ def pvalue(
     >>> result.estimator["y"].item(), result.p_corrected["y"].item() < 0.01
     ('tail', True)
     """
-    require_choice("estimator", estimator, ESTIMATORS)
-    require_choice("alternative", alternative, ALTERNATIVES)
-    require_choice("ties", ties, TIE_SHARES)
-    require_count("replicates", replicates, 1, MAX_REPLICATES)
-    parsed = parse_statistics(statistics, MODEL_NAMES)
-    pooled = pools_groups(parsed)
     settings = Settings(alternative, ties, replicates, seed_of(random_seed), progressbar)
+    question = Question.of(statistics, estimator, settings, Declared(by, None, order, space), dim)
     with open_fit(data, group, sample_dims) as fit:
         responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs, weights)
         if replicates > 1 and responses[0].likelihood is None:
             raise ValueError("replicates= draws fresh replicates, so it needs model=.")
         notes, variables = notes_of(responses, var_names), {}
         for i, response in enumerate(responses):
-            strata = strata_of(
-                response.variable, None if pooled else by, dim, response.fit.constants
-            )
-            discrepancies = discrepancies_of(parsed, response, strata, estimator, by)
-            variables[response.name] = measured(
-                response, discrepancies, strata, settings.of_variable(i)
-            )
+            strata = question.strata(response)
+            discrepancies = question.discrepancies(response, strata)
+            variables[response.name] = question.answer(response, discrepancies, strata, i)
             if unlabelled := np.count_nonzero(strata.codes < 0):
                 notes.append(f"Left out {unlabelled:,} values of {response.name!r} with no group.")
-    dependence = _dependence(responses, variables)
-    return PValues(variables, False, ties, dependence, guarantee_of(responses), tuple(notes))
-
-
-def measured(
-    response: Response, discrepancies: Sequence[Discrepancy], strata: Strata, settings: Settings
-) -> xr.Dataset:
-    """One variable's rows, with as many draws kept for plots as is cheap."""
-    rows = strata.count * sum(len(discrepancy.labels) for discrepancy in discrepancies)
-    if rows > MAX_ROWS:
-        raise ValueError(
-            f"This asks for {rows:,} p-values; the limit is {MAX_ROWS:,}. Use fewer groups."
-        )
-    simulates = any(discrepancy.replicate for discrepancy in discrepancies)
-    affordable = min(2**16 // rows, 2**20 // len(response.variable.values) if simulates else 4000)
-    fewest = int(np.clip(2**21 // rows, 1, 100))
-    settings = replace(settings, kept=settings.kept or int(np.clip(affordable, fewest, 4000)))
-    return statistic_rows(
-        discrepancies, average(response, discrepancies, strata.count, settings), strata
-    )
+        caveats = caveats_of(responses, replicated=not question.of_residuals)
+    return PValues(variables, False, ties, _dependence(responses, variables), caveats, tuple(notes))
 
 
 def _dependence(responses: Sequence[Response], variables: Mapping[str, xr.Dataset]) -> str:

@@ -9,14 +9,13 @@ import numpy as np
 import xarray as xr
 
 from pymc_ppp.calibration.estimate import Estimate, settle
+from pymc_ppp.checks.question import Question
 from pymc_ppp.core.estimators import Precision
 from pymc_ppp.core.tails import Array
-from pymc_ppp.engine.averaging import Settings, average
+from pymc_ppp.engine.averaging import average
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.strata import Strata
-from pymc_ppp.statistics.choosing import discrepancies_of
-from pymc_ppp.statistics.statistic import Statistic
 
 if TYPE_CHECKING:
     from pymc_ppp.calibration.refitter import Refitter
@@ -63,10 +62,7 @@ class ReferenceJob:
     refitter: "Refitter"
     responses: Sequence[Response]
     strata: Sequence[Strata]
-    statistics: Mapping[str, Statistic | str]
-    estimator: str
-    by: Any
-    settings: Settings
+    question: Question
     observed: Array  # (2, rows); NaN for a tail that is not wanted
     longest: int
     spread: Array = field(init=False)
@@ -87,7 +83,7 @@ class ReferenceJob:
 
     def __call__(self, item: tuple[int, Mapping[str, Array]]) -> Refit:
         number, draw = item
-        rng = np.random.default_rng([self.settings.seed, number])
+        rng = np.random.default_rng([self.question.settings.seed, number])
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 return self._refit(draw, *rng.spawn(2))
@@ -127,9 +123,9 @@ class ReferenceJob:
             response = response.refitted(
                 data[response.name].ravel()[response.variable.present], posterior
             )
-            discrepancies = discrepancies_of(
-                self.statistics, response, strata, self.estimator, self.by
+            discrepancies = self.question.discrepancies(response, strata)
+            settings = replace(
+                self.question.settings, seed=int(rng.integers(2**62)), progressbar=False
             )
-            settings = replace(self.settings, seed=int(rng.integers(2**62)), progressbar=False)
             outcomes += average(response, discrepancies, strata.count, settings)
         return tails_of({name: it.rows[name].T for name in FIELDS} for it in outcomes)

@@ -7,6 +7,7 @@ Premise: TypeAlias = Literal[
     "prior",  # it is proper, and was fixed before the data
     "likelihood",  # the replicates come from the model that was fitted
     "posterior",  # the draws are the posterior's
+    "mixing",  # the chains do not plainly disagree; if they do, there is no verdict
     "data",  # they are the fitted ones, and the design does not depend on them
     "method",  # the proof covers this use
 ]

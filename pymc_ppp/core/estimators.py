@@ -103,8 +103,8 @@ def estimate(
     block_weights: Array,
     size: float,
     estimator: str,
-    alternative: str,
-    resolution: float,
+    alternative: Array | str,
+    resolution: Array | float,
 ) -> dict[str, Array]:
     """Each row's p-values. ``size`` is the number of draws, or Kish's size under weights."""
     blocks = [tally.blocks[number] for number in range(len(block_weights))]
@@ -125,7 +125,7 @@ def estimate(
         both = 2 * np.minimum(less, greater)
     else:
         both = (2 * folded + lost) / total
-    q = {"two-sided": both, "greater": greater, "less": less}[alternative]
+    q = np.where(alternative == "two-sided", both, np.where(alternative == "less", less, greater))
     q = np.where(np.isnan(defined), 1.0, np.clip(q, TINY, 1))
 
     # Mid tails sum to 1, so the smaller one gives the error of both without losing digits.
@@ -139,7 +139,7 @@ def estimate(
     return {**rows, "undefined": undefined.astype(int), "mark": mark}
 
 
-def _marks(rows: dict[str, Array], estimator: str, resolution: float) -> Array:
+def _marks(rows: dict[str, Array], estimator: str, resolution: Array | float) -> Array:
     small = np.minimum(rows["p"], rows["p_lower"])
     cases = {
         Precision.UNDEFINED: np.isnan(small),

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     """What became of one discrepancy."""
 
     rows: dict[str, Array]  # each (strata, labels)
-    facts: dict[str, str | float | bool]
+    facts: dict[str, Any]  # each one for all the labels, or one for each
     sample: Array  # (realised, replicated, upper) × (chain, draw, strata, labels)
     weights: Array  # (chain, draw)
 
@@ -58,6 +58,7 @@ class _Sums:
     job: _Pass
     tallies: list[Tally]
     samples: list[list[Array]] = field(default_factory=list)  # for each batch, for each discrepancy
+    tails: list[list[Tails | None]] = field(default_factory=list)  # likewise, for merging
 
     @classmethod
     def start(cls, job: _Pass) -> "_Sums":
@@ -70,6 +71,8 @@ class _Sums:
         blocks = job.draws.blocks(batch.chain, batch.visits, job.blocks)
         for tally, score in zip(self.tallies, scores, strict=True):
             tally.add(score.tails, blocks, batch.weights)
+        pairs = zip(job.discrepancies, scores, strict=True)
+        self.tails.append([score.tails if own.merge else None for own, score in pairs])
         rows = np.flatnonzero(-batch.visits * job.kept % job.draws.length < job.kept)
         if not len(rows):
             return
@@ -96,7 +99,7 @@ class _Sums:
 
     def __add__(self, later: "_Sums") -> "_Sums":
         tallies = [a + b for a, b in zip(self.tallies, later.tallies, strict=True)]
-        return _Sums(self.job, tallies, self.samples + later.samples)
+        return _Sums(self.job, tallies, self.samples + later.samples, self.tails + later.tails)
 
 
 def average(
@@ -153,15 +156,20 @@ def _width(response: Response, discrepancies: Sequence[Discrepancy], rows: int) 
 
 def _outcome(sums: _Sums, i: int, alternative: str) -> Outcome:
     draws, discrepancy, kept = sums.job.draws, sums.job.discrepancies[i], sums.job.kept
-    alternative = discrepancy.alternative or alternative
-    resolution = 1 / draws.size if discrepancy.estimator == "indicator" else discrepancy.resolution
+    given = np.broadcast_to(np.array(discrepancy.alternative, object), len(discrepancy.labels))
+    alternatives = np.array([own or alternative for own in given])
+    counted = discrepancy.estimator == "indicator"
+    resolution = np.asarray(1 / draws.size if counted else discrepancy.resolution)
     block_weights = draws.block_weights(sums.job.blocks)
     rows = estimate(
-        sums.tallies[i], block_weights, draws.size, discrepancy.estimator, alternative, resolution
+        sums.tallies[i], block_weights, draws.size, discrepancy.estimator, alternatives, resolution
     )
-    facts: dict[str, str | float | bool] = {
+    if discrepancy.merge:
+        parts = zip(*(batch[i] for batch in sums.tails), strict=True)
+        rows["p_corrected"] = discrepancy.merge(Tails(*map(np.concatenate, parts)))
+    facts: dict[str, Any] = {
         "estimator": discrepancy.estimator,
-        "alternative": alternative,
+        "alternative": alternatives.squeeze(),
         "draws": float(draws.size),
         "resolution": resolution,
         "parametric": discrepancy.parametric,

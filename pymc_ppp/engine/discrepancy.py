@@ -29,12 +29,14 @@ class Discrepancy:
     inputs: Inputs = field(default_factory=dict)
     parametric: bool = False
     replicated: bool = True
-    """Whether its scenes need a law or stored replicates."""
+    """Whether it needs a law or stored replicates."""
     threads: bool = True
-    resolution: float = TINY
-    alternative: str | None = None
-    """The one alternative that makes sense, if the caller's does not apply."""
+    resolution: float | tuple[float, ...] = TINY
+    alternative: str | tuple[str | None, ...] | None = None
+    """The one alternative that makes sense, if the caller's does not apply; or each label's."""
     most_draws: int | None = None
+    merge: Callable[[Tails], Array] | None = None
+    """From the tails at all the draws to ``p_corrected``, in place of twice their mean."""
     width: int = 1
     """How many numbers it holds for each value and draw."""
 

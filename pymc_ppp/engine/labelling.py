@@ -19,7 +19,7 @@ def free_name(name: Hashable) -> Hashable:
 
 
 def with_corrected(rows: dict[str, Array]) -> dict[str, Array]:
-    return {**rows, "p_corrected": doubled(rows["p_uncorrected"])}
+    return {"p_corrected": doubled(rows["p_uncorrected"]), **rows}
 
 
 def statistic_rows(
@@ -33,16 +33,23 @@ def statistic_rows(
         array = np.concatenate(list(parts), axis=-1).swapaxes(-1, -2)
         return array.reshape(*array.shape[:-1], *strata.sizes.values())
 
-    rows = {name: joined(it.rows[name] for it in outcomes) for name in outcomes[0].rows}
+    corrected = [with_corrected(outcome.rows) for outcome in outcomes]
+    rows = {name: joined(own[name] for own in corrected) for name in corrected[0]}
     rows["observed"] = joined(_observed(outcome) for outcome in outcomes)
     weights = _padded([outcome.weights for outcome in outcomes], 0)
     sample = joined(_padded([outcome.sample for outcome in outcomes], 1))
     per_draw = zip(("realised", "replicated", "upper"), sample, strict=True)
-    facts = {name: [it.facts[name] for it in outcomes] for name in outcomes[0].facts}
+    facts = {
+        name: [
+            np.broadcast_to(own.facts[name], count)
+            for own, count in zip(outcomes, repeats, strict=True)
+        ]
+        for name in outcomes[0].facts
+    }
     return xr.Dataset(
         {
-            **{name: (dims, array) for name, array in with_corrected(rows).items()},
-            **{name: ("statistic", np.repeat(values, repeats)) for name, values in facts.items()},
+            **{name: (dims, array) for name, array in rows.items()},
+            **{name: ("statistic", np.concatenate(values)) for name, values in facts.items()},
             **{name: (("chain", "draw", *dims), array) for name, array in per_draw},
             "weight": (("chain", "draw"), np.fmax.reduce(weights)),
         },

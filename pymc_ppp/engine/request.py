@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 
 from pymc_ppp.core.options import listing, require_choice
-from pymc_ppp.engine.replicates import other_rows
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.draws import weights_of
 from pymc_ppp.fit.observed import OBSERVED_PART
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.values import select_names, variable_of
 from pymc_ppp.models.resolve import likelihoods_of, model_or_context, with_model_data
-
-WEIGHTS_CAVEAT = "weights make it exact only where they are the posterior of a finite parameter"
 
 
 def responses_of(
@@ -82,22 +79,6 @@ def _checkable(fit: Fit, names: list[str], model: Any, pairs: Mapping[str, str])
     stored = fit.group(fit.predictive_group)
     found = [name for name in names if name in pairs or {name, name + OBSERVED_PART} & set(stored)]
     return found or names
-
-
-def guarantee_of(responses: Sequence[Response]) -> str:
-    """The word "proven", or why the bound is unproven."""
-    caveats = [
-        caveat.text
-        for it in responses
-        if it.likelihood
-        for caveat in it.likelihood.caveats
-        if caveat.status == "unproven"
-    ]
-    sizes = (other_rows(it.fit, it.variable) for it in responses)
-    caveats += [f"these are not the data that were fitted, as {text}" for text in sizes if text]
-    if responses[0].weights is not None:
-        caveats.append(WEIGHTS_CAVEAT)
-    return "unproven: " + "; ".join(dict.fromkeys(caveats)) if caveats else "proven"
 
 
 def notes_of(responses: Sequence[Response], var_names: Any) -> list[str]:

@@ -1,6 +1,6 @@
 """An observed variable with everything needed to check it, and its state at a batch of draws."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -13,11 +13,13 @@ from pymc_ppp.engine.replicates import stored_replicates
 from pymc_ppp.fit.align import Columns
 from pymc_ppp.fit.batch import Batch, probe
 from pymc_ppp.fit.draws import Draws, Stored, draw_labels, pair
+from pymc_ppp.fit.leaks import Leak, leak_of
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.values import Observed
 from pymc_ppp.models.flat import FlatLaw
 from pymc_ppp.models.protocol import Likelihood
 
+MOST_COLUMNS = 200  # of a constant that is searched for lags
 T = TypeVar("T")
 Inputs = Mapping[Hashable, xr.DataArray]
 
@@ -94,6 +96,68 @@ class Response:
         assert self.likelihood is not None
         return np.ravel(self.likelihood.positions)[self.variable.present] + self.variable.copy
 
+    def flattened(self, column: Array) -> Array:
+        """From an array that broadcasts to the likelihood's shape, to an entry for each value."""
+        assert self.likelihood is not None
+        return np.broadcast_to(column, self.likelihood.shape).ravel()[self.places]
+
+    @property
+    def columns(self) -> set[Hashable]:
+        """The names that can give an entry for each value."""
+        data = self.variable.data
+        return {*self.fit.constants.variables, *data.coords, *data.dims}
+
+    def replicated_with(self) -> dict[str, Array]:
+        """The values; and those of other variables on these rows whose stored replicates differ."""
+        own, stored = self.variable, self.fit.group(self.fit.predictive_group)
+        others = self.fit.observed.items() if self.likelihood is None else ()
+        return {self.name: own.values} | {
+            name: data.values.ravel()[own.present].astype(float)
+            for name, data in others
+            if name != self.name and name in stored and data.shape == own.data.shape
+        }
+
+    @cached_property
+    def lags(self) -> tuple[str, ...]:
+        """The names of its own lags among the predictors; with no model, among the constants."""
+        found = (
+            name
+            for name, x in self._given()
+            if leak_of(x, self.variable.values, exact=True) is Leak.LAG
+        )
+        likelihood = self.likelihood
+        fed = likelihood is not None and likelihood.conditioned and len(self.fit.observed) == 1
+        return (*found, *["its own data"] * fed)
+
+    def _given(self) -> Iterator[tuple[str, Array]]:
+        if self.likelihood is not None:
+            predictors = self.likelihood.predictors.items()
+            yield from ((name, self.flattened(x).astype(float)) for name, x in predictors)
+            return
+        data, present = self.variable.data, self.variable.present
+        for name, array in (*self.fit.observed.items(), *self.fit.constants.items()):
+            alike = array.shape[: data.ndim] == data.shape and array.dtype.kind in "biuf"
+            if alike and name != self.name and array.size <= MOST_COLUMNS * data.size:
+                for column in array.values.reshape(data.size, -1).T:
+                    yield str(name), column[present].astype(float)
+
+    @property
+    def draws(self) -> Draws:
+        return self.plan({})[1]
+
+    @property
+    def has_draws(self) -> bool:
+        """False for a statistic with a null of its own, on a fit with no replicates."""
+        stored = self.fit.group(self.fit.predictive_group)
+        return self.likelihood is not None or bool(stored) or self.paired_name is not None
+
+    def spread(self, count: int, extra: Inputs, seed: int) -> Predictive:
+        """A few draws from all along the first chain."""
+        replicator, draws, stored = self.plan(extra)
+        picks = np.unique((np.arange(count) + 0.5) * draws.available // count).astype(int)
+        values = {key: np.asarray(array.rows(0, picks)) for key, array in stored.items()}
+        return Predictive(replicator, Batch(0, picks, values, None, seed))
+
     def refitted(self, values: Array, posterior: xr.Dataset) -> "Response":
         """The same model on other values (as ``variable.values``) and their own draws.
 
@@ -121,7 +185,7 @@ class Response:
     def plan(
         self, extra: Inputs, replicated: bool = True
     ) -> tuple[Replicator, Draws, dict[Hashable, Stored]]:
-        """What the loop needs, to give scenes that hold the ``extra`` draws as well."""
+        """What the loop needs, to give batches that hold the ``extra`` draws as well."""
         replicator, inputs = self._source if replicated else (Replicator(Columns(None)), {})
         inputs = {**inputs, **extra} or {"draws": self._any_draws()}
         draws, stored = pair(list(inputs.values()), self.fit.sample_dims, self.weights)

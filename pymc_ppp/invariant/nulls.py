@@ -9,18 +9,21 @@ import numpy as np
 import scipy
 import xarray as xr
 
+from pymc_ppp.checks.named import require_replicable
+from pymc_ppp.core.caveats import Caveat, guarantee
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array
-from pymc_ppp.engine.request import guarantee_of
+from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.response import Predictive, Replicator, Response
 from pymc_ppp.fit.batch import Batch
 from pymc_ppp.fit.draws import Draws, Stored
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.values import Observed, variable_of
-from pymc_ppp.statistics.choosing import require_replicable
 
 NULLS = "a frozen SciPy distribution, 'normal', or a function (rng, size) that returns data sets"
-POSTERIOR_CAVEAT = "the ranking under a posterior predictive depends on the observed data"
+POSTERIOR_CAVEAT = Caveat(
+    "method", "unproven", "the ranking under a posterior predictive depends on the observed data"
+)
 
 
 def _anywhere(data: Array, vectors: Array) -> Array:
@@ -62,11 +65,7 @@ def null_of_fit(responses: list[Response], draws: int | None) -> Null:
     if response.likelihood is not None and not fit.is_prior:
         draws = draws or default_draws(variable)
         visits = visits.repeated(-(-draws // visits.count))
-    guarantee = guarantee_of(responses)
-    if not fit.is_prior:
-        guarantee = f"unproven: {POSTERIOR_CAVEAT}" + guarantee.removeprefix("proven").replace(
-            "unproven:", ";"
-        )
+    caveats = ([] if fit.is_prior else [POSTERIOR_CAVEAT]) + list(caveats_of(responses))
     return Null(
         f"the {fit.predictive_group.replace('_', ' ')} of {response.name!r}",
         fit,
@@ -74,7 +73,7 @@ def null_of_fit(responses: list[Response], draws: int | None) -> Null:
         partial(_replicates, replicator),
         visits.thinned(draws or visits.count),
         inputs,
-        guarantee=guarantee,
+        guarantee=guarantee(caveats),
         doubled=not fit.is_prior,
     )
 

@@ -15,8 +15,8 @@ from pymc_ppp.plots.render.text import label_text, p_text
 from pymc_ppp.plots.replicates import REPLICATE_VISUALS, replicates_panel
 from pymc_ppp.plots.rows import chosen_variables
 from pymc_ppp.plots.selection import Coords, VarNames, labeller_or_default, require_result
+from pymc_ppp.results.evidence import GroupScores, Quantiles, Scatter
 from pymc_ppp.results.report import NO_MISFIT, Line, Report
-from pymc_ppp.statistics.battery.catalogue import AGAINST_COVARIATES, AGAINST_GROUPS, Label
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -105,7 +105,7 @@ def _panels(report: Report, lines: list[Line], labeller: Any) -> Iterator[Panel]
         yield from _residuals(report, name, labeller.make_label_flat(name, {}, {}))
     failed = [(line, label) for line, label in zip(lines, labels, strict=True) if line.finding]
     for number, (line, label) in enumerate(failed[:MOST_EXPLAINED], 1):
-        fault = line.finding.rpartition(": ")[0]
+        fault = line.fault
         mark = report.checks.variables[line.variable]["mark"].sel(statistic=line.statistic)
         sign = "<" if mark == Precision.BOUND else "="
         title = f"{number}. {label}, p {sign} {p_text(line.p_adjusted)}\n{fault}"
@@ -160,32 +160,14 @@ def _residuals(report: Report, name: str, label: str) -> Iterator[Panel]:
 
 
 def _explanation(report: Report, line: Line, name: str, title: str) -> Panel:
-    table, check = report.residuals[line.variable], Label.parse(line.statistic)
-    # One category's checks have residuals of their own, which the report does not keep.
-    if check and check.category is None and _has_residuals(report, line.variable):
-        if check.name in AGAINST_COVARIATES:
-            x = (
-                table["covariates"].sel(covariate=check.against)
-                if check.against
-                else table["fitted"]
-            )
-            along, z = check.against or "fitted value", table["residual"].values
-            return residuals.against_panel(name, title, along, x.values, z, check.name == "spread")
-        if check.name in AGAINST_GROUPS:
-            what = "mean" if check.name == "group_means" else "spread"
-            return residuals.scores_panel(name, title, _group_scores(table, check), what)
-        if check.name == "serial":
-            return residuals.serial_panel(name, title, table)
-        if check.name == "outliers":
-            return residuals.outlier_panel(name, title, table)
+    evidence = report.evidence.get(str(report.lines.index(line)))
+    if isinstance(evidence, Scatter) and evidence.x.dtype.kind != "M":
+        sizes = evidence.expected > 0
+        return residuals.against_panel(name, title, evidence.along, evidence.x, evidence.y, sizes)
+    if isinstance(evidence, GroupScores):
+        scores = xr.DataArray(evidence.scores, {"group": evidence.labels})
+        return residuals.scores_panel(name, title, scores, evidence.what)
+    if isinstance(evidence, Quantiles):
+        return residuals.quantile_panel(name, title, evidence.z)
     row = report.checks.variables[line.variable].sel(statistic=line.statistic)
     return replicates_panel(name, title, row, by_mean=True)
-
-
-def _group_scores(table: xr.Dataset, check: Label) -> xr.DataArray:
-    """The scores of the grouping that the check names; that of ``by`` comes first."""
-    return next(
-        scores
-        for key, scores in table.items()
-        if str(key).startswith(check.name) and check.against in (None, scores.attrs["grouping"])
-    )

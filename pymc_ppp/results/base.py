@@ -11,7 +11,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-FORMAT_VERSION = 1
+from pymc_ppp.results.evidence import Evidence
+from pymc_ppp.results.migration import from_version_1
+
+FORMAT_VERSION = 2
 SHOWN_ROWS = 20
 STYLE = "<style>.pymc-ppp td, .pymc-ppp th {padding: 0.2em 0.6em; text-align: right}</style>"
 
@@ -19,8 +22,9 @@ STYLE = "<style>.pymc-ppp td, .pymc-ppp th {padding: 0.2em 0.6em; text-align: ri
 class Result:
     """Base of the frozen dataclasses that the calls return.
 
-    A field is a Dataset, a dict of Datasets, another result, or plain JSON data (with tuples for
-    lists). Declare subclasses with ``@dataclass(frozen=True, repr=False, eq=False)``.
+    A field is a Dataset, a dict of Datasets or of evidence, another result, or plain JSON data
+    (with tuples for lists).
+    Declare subclasses with ``@dataclass(frozen=True, repr=False, eq=False)``.
     """
 
     kinds: ClassVar[dict[str, type["Result"]]] = {}
@@ -123,7 +127,8 @@ def from_datatree(tree: xr.DataTree) -> Any:
     kind: Any = Result.kinds[tree.attrs["pymc_ppp_result"]]
     values = {name: _tuples(value) for name, value in json.loads(tree.attrs["fields"]).items()}
     stored = [field.name for field in fields(kind) if field.name in tree.children]
-    return kind(**values, **{name: _from_node(tree.children[name]) for name in stored})
+    values |= {name: _from_node(tree.children[name]) for name in stored}
+    return kind(**(from_version_1(kind.__name__, values) if version == 1 else values))
 
 
 def gathered(field: str, doc: str) -> Any:
@@ -148,10 +153,14 @@ def _to_node(value: Any) -> xr.DataTree | None:
         return value.to_datatree()
     if isinstance(value, xr.Dataset):
         return xr.DataTree(value)
-    if isinstance(value, dict) and any(isinstance(item, xr.Dataset) for item in value.values()):
+    if isinstance(value, Evidence):
+        return xr.DataTree(value.to_dataset())
+    if isinstance(value, dict) and any(
+        isinstance(item, xr.Dataset | Evidence) for item in value.values()
+    ):
         # Users' names go in an attribute: a file neither takes every name nor keeps their order.
-        children = {f"item_{i}": xr.DataTree(item) for i, item in enumerate(value.values())}
-        return xr.DataTree(xr.Dataset(attrs={"keys": json.dumps(list(value))}), children=children)
+        children = {f"item_{i}": _to_node(item) for i, item in enumerate(value.values())}
+        return xr.DataTree(xr.Dataset(attrs={"keys": json.dumps(list(value))}), children=children)  # type: ignore[arg-type]
     return None
 
 
@@ -161,7 +170,8 @@ def _from_node(node: xr.DataTree) -> Any:
     if "keys" in node.attrs:
         keys = json.loads(node.attrs["keys"])
         return {key: _from_node(node.children[f"item_{i}"]) for i, key in enumerate(keys)}
-    return node.to_dataset(inherit=False).compute().copy(deep=True).drop_encoding()
+    dataset = node.to_dataset(inherit=False).compute().copy(deep=True).drop_encoding()
+    return Evidence.from_dataset(dataset) if "evidence" in dataset.attrs else dataset
 
 
 def _tuples(value: Any) -> Any:

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_ppp.core.caveats import Caveat, guarantee
 from pymc_ppp.core.estimators import TIE_SHARES, Precision, running_mean
 from pymc_ppp.core.multiple import ADJUSTMENTS
 from pymc_ppp.core.options import require_choice, require_level
 from pymc_ppp.results.base import SHOWN_ROWS, Result, cell_text, gather, gathered
 
 MISFIT, NO_MISFIT, TOO_FEW = "misfit", "no misfit found", "too few draws"
+UNRELIABLE = "unreliable fit"
+RESAMPLE = "Run longer chains, reparametrise or tighten the priors, and check again."
 COLUMNS = ["observed", "p", "p_lower", "mcse", "p_uncorrected", "p_corrected"]
 DETAILS = ["estimator", "tie", "undefined", "draws", "resolution", "mark"]
 RESERVED = {
@@ -69,8 +72,8 @@ class PValues(Result):
         How ties were counted.
     dependence : str
         What ``combine`` may assume of the rows: "conditional" or "arbitrary".
-    guarantee : str
-        "proven", or "unproven: " and the reason.
+    doubts : tuple
+        Each premise of the guarantee that is in doubt: its ``premise``, ``status`` and ``text``.
     notes : tuple of str
         What was left out, and why.
     """
@@ -79,8 +82,21 @@ class PValues(Result):
     pointwise: bool
     ties: str
     dependence: str
-    guarantee: str
+    doubts: tuple[Caveat, ...]
     notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "doubts", tuple(Caveat(*doubt) for doubt in self.doubts))
+
+    @property
+    def guarantee(self) -> str:
+        """The word "proven"; or "unproven: " or "assumed: ", and the reasons."""
+        return guarantee(self.doubts)
+
+    @property
+    def unreliable(self) -> str:
+        """How the chains plainly disagree; empty if they do not."""
+        return "; ".join(doubt.text for doubt in self.doubts if doubt.premise == "mixing")
 
     p = gathered("p", "The posterior predictive p-value: the upper tail.")
     p_lower = gathered("p_lower", "The lower tail, computed as such.")
@@ -104,7 +120,7 @@ class PValues(Result):
 
     def verdict(self, alpha: float = 0.05) -> str:
         """Over all rows, with the family-wise error held: as :class:`Report` words it."""
-        return _verdict(self._table(alpha), alpha)
+        return UNRELIABLE if self.unreliable else _verdict(self._table(alpha), alpha)
 
     def _table(self, alpha: float = 0.05, error: str = "family-wise") -> pd.DataFrame:
         require_level("alpha", alpha)
@@ -153,6 +169,8 @@ class PValues(Result):
         sides = ", ".join(table["alternative"].unique())
         title = f"{'Pointwise p' if self.pointwise else 'P'}redictive p-values ({sides})"
         guide = "p is the upper tail, p_lower the lower; compare p_corrected with α."
+        if self.unreliable:
+            return [title, f"Unreliable fit: {self.unreliable}. {RESAMPLE}"]
         if _verdict(table, 0.05) == TOO_FEW:
             few = "Too few draws to flag any row at 5%. Use more replicates, or exact tails."
             return [title, few] if self.pointwise else [title, guide, few]

@@ -1,16 +1,21 @@
 """The result of ``check``."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.estimators import Precision
 from pymc_ppp.results.base import Result, cell_text
-from pymc_ppp.results.pvalues import MISFIT, NO_MISFIT, TOO_FEW, PValues
+from pymc_ppp.results.evidence import Evidence
+from pymc_ppp.results.pvalues import MISFIT, NO_MISFIT, RESAMPLE, TOO_FEW, UNRELIABLE, PValues
 
 SHOWN_FINDINGS = 6
+SHOWN_SYMPTOMS = 6
+SHOWN_PASSES = 3
+SMALL_GAIN = 0.005  # for each observation
 
 
 class Line(NamedTuple):
@@ -20,7 +25,10 @@ class Line(NamedTuple):
     statistic: str
     share: float  # of α
     p_adjusted: float
-    finding: str  # empty unless the check failed
+    finding: str = ""  # the fault, its gain and its cure; empty unless the check failed
+    fault: str = ""  # the fault alone
+    gain: float = np.nan
+    explained_by: str = ""  # the failed check of this variable whose patch mends this one too
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,7 +38,7 @@ class Report(Result):
     Attributes
     ----------
     verdict : str
-        "misfit", "no misfit found" or "too few draws".
+        "misfit", "no misfit found", "too few draws" or "unreliable fit".
     p_corrected : float
         Valid for the whole battery: the number to compare with ``alpha``.
     alpha : float
@@ -38,16 +46,23 @@ class Report(Result):
     checks : PValues
         Each check by itself.
     lines : tuple
-        For each check, the failed ones first: its variable, its statistic, its share of α, its
-        p-value adjusted for the battery, and its finding, which is empty unless it failed.
+        For each check, the failed ones first: its ``variable``, ``statistic``, ``share`` of α and
+        ``p_adjusted``; and if it failed, its ``finding``, ``fault``, ``gain`` and ``explained_by``.
     residuals : dict of str to xarray.Dataset
         For each variable, over ``value``: ``observed``; ``residual``, the quantile residuals at
         one draw, and ``fitted``, where the likelihood gives them (otherwise ``residual`` is the
-        standardised data); and ``time``, where there is an order. ``covariates`` runs over
-        ``covariate`` too. For each grouping i, named in the attribute ``grouping``,
-        ``group_means_i`` and ``group_spreads_i`` run over ``group_i``, as z-scores.
+        standardised data); ``time``, as positions in ``times``, where there is an order; and
+        ``space``. ``covariates`` runs over ``covariate`` too. For each grouping i, named in the
+        attribute ``grouping``, ``group_codes_i`` gives positions in ``group_i``, over which
+        ``group_means_i`` and ``group_spreads_i`` are z-scores.
     notes : tuple of str
         What limits this report.
+    evidence : dict
+        What each failed check shows, by its position in ``lines``, as text.
+    examined, unexamined : tuple of str
+        What was checked; and what was not, with the argument that would add it.
+    observations : int
+        How many observed values were checked.
     """
 
     verdict: str
@@ -57,25 +72,33 @@ class Report(Result):
     lines: tuple[Line, ...]
     residuals: dict[str, xr.Dataset]
     notes: tuple[str, ...] = ()
+    evidence: dict[str, Evidence] = field(default_factory=dict)
+    examined: tuple[str, ...] = ()
+    unexamined: tuple[str, ...] = ()
+    observations: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lines", tuple(Line(*line) for line in self.lines))
 
     @property
     def guarantee(self) -> str:
-        """The word "proven", or why the false-alarm rate is unproven for this fit."""
+        """The word "proven"; or why the false-alarm rate is "unproven" or "assumed"."""
         return self.checks.guarantee
 
     @property
+    def causes(self) -> tuple[Line, ...]:
+        """The lines of the failed checks that no other explains, by their gain."""
+        return tuple(line for line in self.lines if line.finding and not line.explained_by)
+
+    @property
     def findings(self) -> tuple[str, ...]:
-        """Each fault in words, with what to try, the likeliest first."""
+        """Each cause in words, with its size and what to try, the largest gain first."""
         several = len(self.checks.variables) > 1
-        found = [line for line in self.lines if line.finding]
-        return tuple(f"{it.variable}: {it.finding}" if several else it.finding for it in found)
+        return tuple(f"{line.variable}: " * several + line.finding for line in self.causes)
 
     def summary(self) -> pd.DataFrame:
         """One row for each check, the failed ones first. ``p_adjusted`` allows for the battery."""
-        lines = pd.DataFrame(self.lines).set_index(["variable", "statistic"])
+        lines = pd.DataFrame(self.lines).set_index(["variable", "statistic"]).drop(columns="fault")
         checks = self.checks.summary().drop(columns=["p_adjusted", "flagged"])
         table = checks.loc[lines.index].join(lines)
         return table.assign(flagged=table["finding"] != "")
@@ -84,44 +107,70 @@ class Report(Result):
         """The verdict in one sentence."""
         p, level = cell_text(self.p_corrected), f"{100 * self.alpha:g}%"
         best = min(self.lines, key=lambda line: line.p_adjusted)
-        mark = self.checks.variables[best.variable]["mark"].sel(statistic=best.statistic)
-        p = f"< {p}" if mark == Precision.BOUND else f"= {p}"
+        precision = self.checks.variables[best.variable]["mark"].sel(statistic=best.statistic)
+        p = f"< {p}" if precision == Precision.BOUND else f"= {p}"
+        gain = sum(line.gain for line in self.causes)
+        misfit = "Misfit: the model does not fit the data"
+        if gain < SMALL_GAIN * self.observations:
+            each = f"{gain / self.observations:.1g}"
+            misfit = f"Misfit, but a small one: mending it would gain {each} for each observation"
         return {
-            MISFIT: f"Misfit: the model does not fit the data (p {p}, at the {level} level).",
+            MISFIT: f"{misfit} (p {p}, at the {level} level).",
             NO_MISFIT: f"No misfit found (p {p}, at the {level} level).",
             TOO_FEW: f"Too few draws: the checks cannot reach the {level} level.",
+            UNRELIABLE: f"Unreliable fit: {self.checks.unreliable}.",
         }[self.verdict]
 
     def _headline(self) -> list[str]:
-        if self.verdict == NO_MISFIT:
-            return [self.headline(), "That does not show that the model is right."]
-        if self.verdict == TOO_FEW:
-            return [self.headline(), "Use more replicates that are defined, or pass model=."]
-        shown = [f"{i}. {text}" for i, text in enumerate(self.findings[:SHOWN_FINDINGS], 1)]
+        advice = {
+            NO_MISFIT: "That does not show that the model is right.",
+            TOO_FEW: "Use more replicates that are defined, or pass model=.",
+            UNRELIABLE: RESAMPLE,
+        }
+        if self.verdict in advice:
+            return [self.headline(), advice[self.verdict]]
+        numbered = zip(range(1, SHOWN_FINDINGS + 1), self.findings, self.causes, strict=False)
+        shown = [f"{i}. {text}{self._symptoms(cause)}" for i, text, cause in numbered]
         if len(shown) > 1:
             shown.append("Mend the first and check again: one fault often causes others.")
-        doubt = (
-            [] if self.guarantee == "proven" else ["The false-alarm rate is unproven: see below."]
-        )
-        return [self.headline(), *doubt, *shown]
+        if any(doubt.status == "unproven" for doubt in self.checks.doubts):
+            shown.insert(0, "The false-alarm rate is unproven: see below.")
+        return [self.headline(), *shown]
+
+    def _symptoms(self, cause: Line) -> str:
+        own = (line for line in self.lines if line.variable == cause.variable)
+        labels = [line.statistic for line in own if line.explained_by == cause.statistic]
+        if len(labels) > SHOWN_SYMPTOMS:
+            labels[SHOWN_SYMPTOMS - 1 :] = [f"and {len(labels) - SHOWN_SYMPTOMS + 1} more"]
+        return f". It also explains: {', '.join(labels)}." if labels else ""
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary().reset_index().rename(columns={"statistic": "check"})
+        table = table.head(table["flagged"].sum() + SHOWN_PASSES).copy()
         bound = table["note"].map({"bound": "<"}).fillna("")
         for name in ("p_corrected", "p_adjusted"):
-            table[name] = (bound.where(table[name] < 1, "") + table[name].map(cell_text)).astype(
-                str
-            )
+            texts = bound.where(table[name] < 1, "") + table[name].map(cell_text)
+            table[name] = texts.astype(str)
         table["result"] = table["note"].where(table["note"].str.startswith("un"), "")
         table.loc[table["flagged"], "result"] = "failed"
+        gains = ["gain"] if table["gain"].notnull().any() else []
+        table["gain"] = table["gain"].map(lambda gain: "" if np.isnan(gain) else f"{gain:,.0f}")
         variable = ["variable"] if len(self.checks.variables) > 1 else []
-        return table[[*variable, "check", "observed", "p_corrected", "p_adjusted", "result"]]
+        return table[
+            [*variable, "check", "observed", "p_corrected", "p_adjusted", *gains, "result"]
+        ]
 
     def _footnotes(self) -> list[str]:
-        legend = "p_corrected holds for one check alone; p_adjusted allows for all of them."
-        if (self.summary()["note"] == "bound").any():
+        shown = self._shown()
+        legend = "p_corrected holds for one check alone; p_adjusted allows for all "
+        legend += f"{len(self.lines):,}, which .summary() lists."
+        if "gain" in shown:
+            legend += " gain is the elpd that a mend should add."
+        if shown["p_corrected"].str.startswith("<").any():
             legend += " < marks a tail too small to resolve."
-        return [legend, *self.notes, *self.checks.caveats()]
+        lists = {"Checked": self.examined, "Not checked": self.unexamined}
+        coverage = [f"{title}: {'; '.join(parts)}." for title, parts in lists.items() if parts]
+        return [*coverage, legend, *self.notes, *self.checks.caveats()]
 
     def _draws(self) -> xr.Dataset | None:
         return self.checks._draws()

@@ -65,7 +65,7 @@ class _Discrepancy:
         return Score(Tails.continuous(below[..., None], above[..., None]), realised)
 
 
-def discrepancy_discrepancy(
+def named_discrepancy(
     name: str, label: str, response: Response, strata: Strata, estimator: str
 ) -> Discrepancy:
     likelihood = response.likelihood

@@ -5,11 +5,10 @@ import pytest
 import scipy.stats as st
 import xarray as xr
 from numpy.testing import assert_allclose
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
 import pymc_ppp as ppp
 from benchmarks.scenarios import FURTHER, RIGHT, WRONG
-from pymc_ppp.core.shape import shape_of, shape_tails
 from tests.fits import (
     SAMPLE,
     edited,
@@ -20,11 +19,6 @@ from tests.fits import (
     tree,
     within_level,
 )
-
-CHECKS = [
-    *("residual_mean", "residual_dispersion", "residual_skew", "residual_kurtosis", "outliers"),
-    *("trend", "curvature", "spread", "curvature[x]", "serial"),
-]
 
 
 def known(y, **constants):
@@ -39,31 +33,6 @@ def known(y, **constants):
 
 def statistics_of(report):
     return report.checks.p["y"]["statistic"].values.tolist()
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        lambda x: st.norm(x, 2),
-        lambda x: st.gamma(2, scale=np.exp(x)),
-        lambda x: st.poisson(np.exp(1 + x)),
-        lambda x: st.poisson(np.exp(x - 1.5)),
-        lambda x: st.nbinom(2, expit(-4 - x)),
-        lambda x: st.bernoulli(expit(x)),
-    ],
-)
-def test_each_check_is_uniform_or_conservative_given_the_parameters(model):
-    rng, sets = np.random.default_rng(0), 300
-    x = rng.normal(size=30)
-    y = model(x).rvs((sets, 30), random_state=rng)
-    counts = y.dtype.kind == "i"
-    names = CHECKS + ["excess_zeros"] * counts
-    result = ppp.pvalue(known(y, x=x), names, model=model, dim="obs", random_seed=0)
-    assert (result.estimator["y"] == "tail").all()
-    for name, q in zip(names, result.p_uncorrected["y"].values, strict=True):
-        assert within_level(q, 0.05) and within_level(q, 0.25), name
-        if not counts and name != "outliers":
-            assert st.kstest(q, "uniform").pvalue > 1e-4, name
 
 
 def test_checks_match_the_classical_tests():
@@ -81,17 +50,6 @@ def test_checks_match_the_classical_tests():
     assert_allclose(
         ppp.pvalue(known(y), "outliers", model=model).p["y"], 80 * st.t(38).sf(studentised)
     )
-
-
-def test_the_shape_table_agrees_with_a_plain_simulation():
-    z = np.random.default_rng(0).normal(size=(4000, 300))
-    rounded = np.clip(np.floor(4 * z) + 0.5, -16.5, 16.5) / 4
-    expected = [st.skew(rounded.clip(-3, 3), axis=1), st.kurtosis(rounded, axis=1)]
-    assert_allclose(shape_of(z), expected, atol=1e-10)
-    for which, values in enumerate(expected):
-        assert_allclose(
-            shape_tails(which, values, 300).below, st.rankdata(values) / 4000, atol=0.03
-        )
 
 
 @pytest.mark.parametrize("name", RIGHT)
@@ -148,8 +106,10 @@ def test_units_and_offsets_change_nothing():
     def model(a, b, sigma, x):
         return st.norm(1e9 + 1e3 * (a + b * (1e9 * x - 1e4)), 1e3 * sigma)
 
-    expected = ppp.check(fit, model=scenario.model).checks.p["y"]
-    xr.testing.assert_allclose(ppp.check(moved, model=model).checks.p["y"], expected, rtol=1e-4)
+    expected = ppp.check(fit, model=scenario.model, random_seed=0).checks.p["y"]
+    xr.testing.assert_allclose(
+        ppp.check(moved, model=model, random_seed=0).checks.p["y"], expected, rtol=1e-4
+    )
 
 
 def test_the_battery_is_chosen_without_the_response():
@@ -178,7 +138,7 @@ def test_groups_covariates_and_time_are_checked_when_declared(with_model):
         noise + (labels == "c"), covariates=pd.DataFrame({"site": labels})
     )
     smooth, shuffle = noise + np.roll(noise, 1), rng.permutation(200)
-    assert "positively correlated" in findings(smooth[shuffle], order=shuffle)
+    assert "autoregressive" in findings(smooth[shuffle], order=shuffle)
     assert "correlated" not in findings(smooth)
 
 
@@ -215,7 +175,7 @@ def test_too_few_replicates_are_never_a_pass():
 
 def test_each_check_of_a_report_is_a_named_statistic():
     scenario = WRONG["12% of counts set to 0"]
-    fit = scenario.fit(np.random.default_rng(0), 40)
+    fit = scenario.fit(np.random.default_rng(0), 16)  # so that both calls use every draw
     checks = ppp.check(fit, model=scenario.model, random_seed=0).checks.p["y"]
     named = ppp.pvalue(
         fit, checks["statistic"].values.tolist(), model=scenario.model, random_seed=1
@@ -273,7 +233,8 @@ def test_overdispersed_counts_get_the_right_words():
     x = rng.normal(size=300)
     y = rng.negative_binomial(0.5, 0.5 / (0.5 + np.exp(3 + 0.6 * x)))
     findings = ppp.check(known(y, x=x), model=lambda x: st.poisson(np.exp(3 + 0.6 * x))).findings
-    assert not any("shrinks" in text for text in findings) and "below zero" in findings[-1]
+    assert findings[0].startswith("overdispersion") and "negative binomial" in findings[0]
+    assert not any("shrinks" in text or "intercept" in text for text in findings)
 
 
 def test_zeros_that_the_model_fits_are_no_finding():

@@ -25,7 +25,7 @@ def test_a_result_saved_with_its_fit_comes_back_whole(tmp_path, name):
     fit["ppp"] = result.to_datatree()
     fit.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
     with xr.open_datatree(tmp_path / "fit.nc") as stored:
-        assert stored["ppp"].attrs["format_version"] == 1
+        assert stored["ppp"].attrs["format_version"] == 2
         back = ppp.from_datatree(stored["ppp"])
     (tmp_path / "fit.nc").unlink()
     assert type(back) is type(result) and repr(back) == repr(result)

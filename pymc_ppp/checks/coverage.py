@@ -1,0 +1,61 @@
+"""What a battery examined, and what it did not, in words."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from pymc_ppp.checks.check import Check
+from pymc_ppp.checks.registry import CHECKS
+from pymc_ppp.design.design import Design
+from pymc_ppp.residuals.source import Source
+
+NAMED = 6
+ARGUMENTS = {"time": "order=", "space": "space="}
+
+
+def joined(names: Iterable[str]) -> str:
+    names = list(dict.fromkeys(names))
+    if len(names) > NAMED:
+        names[NAMED - 1 :] = [f"{len(names) - NAMED + 1:,} more"]
+    return " and ".join([", ".join(names[:-1]), *names[-1:]] if len(names) > 1 else names)
+
+
+def _offered(design: Design) -> list[str]:
+    axes = {"time": design.time, "space": design.space}
+    return [*design.covariates, *design.groupings, *(k for k, v in axes.items() if v is not None)]
+
+
+def _used(checks: Iterable[Check]) -> set[str | None]:
+    return {name for check in checks for name in (check.against, check.topic)}
+
+
+def examined(checks: Sequence[Check]) -> tuple[str, ...]:
+    """For each variable, its size and what it was compared with."""
+    clauses = []
+    for name in dict.fromkeys(check.source.name for check in checks):
+        own = [check for check in checks if check.source.name == name]
+        source, used = own[0].source, _used(own)
+        designs = (source.design for source in dict.fromkeys(check.source for check in own))
+        against = joined(x for design in designs for x in _offered(design) if x in used)
+        size = f"{source.size:,} {source.noun}{'s' * (source.size != 1)}"
+        clauses.append(f"{name} ({size})" + (f" against {against}" if against else ""))
+    return tuple(clauses)
+
+
+def unexamined(
+    designs: Sequence[Design], sources: Sequence[Source], checks: Sequence[Check]
+) -> Iterator[str]:
+    """What was set aside, what no check could use, and the arguments that would add more."""
+    used = _used(checks)
+    for design in designs:
+        yield from design.left_out
+        if idle := joined(name for name in _offered(design) if name not in used):
+            yield f"{idle}, as no check could use {'them' if ' and ' in idle else 'it'} here"
+    yield from (text for source in sources for kind in CHECKS for text in kind.omitted(source))
+    offered = {
+        name
+        for design in (*designs, *(source.design for source in sources))
+        for name in _offered(design)
+    }
+    for topic, argument in ARGUMENTS.items():
+        if topic not in offered:
+            yield f"{topic} (pass {argument})"
+    yield "other predictors and groups (pass covariates= or by=)"

@@ -1,0 +1,50 @@
+"""One value that lies far out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pymc_ppp.checks.check import Finding, OneSided, Pivot, amount
+from pymc_ppp.checks.patches import Shift
+from pymc_ppp.core.tails import TINY, Tails
+from pymc_ppp.residuals.residuals import Residuals
+from pymc_ppp.results.evidence import Quantiles
+
+
+@dataclass(frozen=True, eq=False)
+class Outliers(OneSided):
+    """Grubbs's statistic, read as the largest externally studentised residual."""
+
+    name, topic = "outliers", "outliers"
+
+    @property
+    def share(self) -> float:
+        source = self.source
+        if source.counted:
+            return float(source.kind == "continuous" and bool(source.design.covariates))
+        return 0.8 if source.kind == "continuous" else 0.3
+
+    def score(self, residuals: Residuals) -> Pivot:
+        centred = residuals.errors - residuals.errors.mean(axis=1, keepdims=True)
+        size = centred.shape[1]
+        own = np.abs(centred).max(axis=1) ** 2 * size / (size - 1)
+        value = np.sqrt(own * (size - 2) / np.maximum(np.vecdot(centred, centred) - own, TINY))
+
+        def tails() -> Tails:
+            above = np.minimum(2 * size * special.stdtr(size - 2, -value), 1)  # Bonferroni's bound
+            return Tails.continuous(1 - above, above)
+
+        return Pivot(value, tails)
+
+    def explain(self, residuals: Residuals, too_large: bool) -> Finding:
+        source, z = self.source, residuals.errors.mean(axis=0)
+        worst = int(np.abs(z - np.median(z)).argmax())
+        label, size = source.label(worst), np.median(self.score(residuals).statistic)
+        side = "above" if z[worst] > np.median(z) else "below"
+        fault = f"an outlier, the {source.noun} at {label}, lies {amount(size)} sd {side} the rest"
+        heavier = "a Student-t" if source.kind == "continuous" else "a heavier-tailed"
+        cure = self.cure("outlier", f"look at its data, or try {heavier} likelihood")
+        # Finding which value it is costs log n, beside its own parameter.
+        patch = Shift(1.0 * (np.arange(source.size) == worst), 1 + np.log(source.size))
+        return Finding(fault, cure, Quantiles.of(source.noun, residuals.errors[0], label), patch)

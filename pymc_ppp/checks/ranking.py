@@ -1,0 +1,74 @@
+"""The failed checks, explained and in order: causes by their gain, each with its symptoms."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pymc_ppp.checks.check import Check, Finding
+from pymc_ppp.checks.moments import has_free_scale
+from pymc_ppp.checks.patches import Intervals
+from pymc_ppp.residuals.residuals import Residuals
+
+MOST_CAUSES = 6  # of one source; further faults are not searched for symptoms
+# A gain has vanished if it is within the noise of an elpd difference, or has mostly gone.
+NOISE, REMNANT = 3.0, 0.2
+
+
+class Diagnosis(NamedTuple):
+    finding: Finding
+    gain: float
+    """NaN if there is no patch."""
+    distance: float
+    """Of the statistic from the replicates', in their sds. It orders findings that have no gain."""
+    explained_by: Check | None = None
+
+
+@np.errstate(all="ignore")
+def diagnoses(failed: Mapping[Check, xr.Dataset], residuals: Residuals) -> dict[Check, Diagnosis]:
+    """Of one source's failed checks, each given with its row of the results."""
+    found = {}
+    for check, row in failed.items():
+        too_large = check.upper == 1 or bool(row["p"] < row["p_lower"])
+        replicated = row["replicated"].values
+        replicated = replicated[np.isfinite(replicated)]
+        distance = (
+            abs(row["observed"].item() - replicated.mean()) / replicated.std()
+            if len(replicated)
+            else 0
+        )
+        found[check] = Diagnosis(
+            check.explain(residuals, too_large), np.nan, np.nan_to_num(distance)
+        )
+    source = next(iter(failed)).source
+    patches = {check: patch for check in found if (patch := found[check].finding.patch)}
+    if source.counted or not patches:
+        return found
+    low, high = residuals.intervals()
+    free_scale = source.kind == "continuous" and has_free_scale(residuals)
+    intervals = Intervals.of(low[0], high[0], free_scale=free_scale)
+    fits = {check: patch.fit(intervals) for check, patch in patches.items()}
+    alone = {check: max(np.nan_to_num(gain), 0) for check, (gain, _) in fits.items()}
+    found |= {check: found[check]._replace(gain=gain) for check, gain in alone.items()}
+    for _ in range(MOST_CAUSES):
+        cause = max(fits, key=lambda check: np.nan_to_num(fits[check][0]))
+        intervals = fits.pop(cause)[1]
+        for check in list(fits):
+            gain, _ = fits[check] = patches[check].fit(intervals)
+            if gain > max(NOISE, REMNANT * alone[check]):
+                found[check] = found[check]._replace(gain=gain)
+            else:
+                found[check] = found[check]._replace(gain=alone[check], explained_by=cause)
+                del fits[check]
+        if not fits:
+            break
+    return found
+
+
+def precedence(diagnosis: Diagnosis | None, p: float) -> tuple[int, float, float, float]:
+    """Sorts causes by gain, then their symptoms, then the checks that passed, by p-value."""
+    if diagnosis is None:
+        return 2, 0, p, 0
+    symptom = diagnosis.explained_by is not None
+    return int(symptom), -np.nan_to_num(diagnosis.gain), p, -diagnosis.distance

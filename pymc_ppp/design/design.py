@@ -1,0 +1,117 @@
+"""The design of one set of residuals."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pymc_ppp.core.tails import Array
+from pymc_ppp.design.span import Span
+from pymc_ppp.design.time import Time
+from pymc_ppp.models.protocol import Grouping
+
+T = TypeVar("T")
+MOST_PROJECTED = 100  # columns; projecting fewer than the model fits costs power, never validity
+MOST_DUMMIES = 24
+RANK_CELLS = 128
+
+
+@dataclass(frozen=True)
+class Design:
+    """Arrays with an entry for each of ``size`` values."""
+
+    size: int
+    covariates: Mapping[str, Array] = field(default_factory=dict)
+    groupings: Mapping[str, Grouping] = field(default_factory=dict)
+    modelled: frozenset[str] = frozenset()
+    """The covariates and groupings that the model has parameters for."""
+    by: str | None = None
+    """The first grouping that the user named, whose checks need no brackets."""
+    time: Time | None = None
+    space: Array | None = None  # (coordinates, values)
+    lagged: bool = False
+    """Earlier values feed the law of later ones, so the fitted values are no part of the design."""
+    left_out: tuple[str, ...] = ()
+    """Columns that were set aside, each with its reason."""
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def take(self, index: Array) -> "Design":
+        """The design of some of the values."""
+        return replace(
+            self,
+            size=len(index),
+            covariates={name: column[index] for name, column in self.covariates.items()},
+            groupings={
+                name: Grouping(codes[index], labels)
+                for name, (codes, labels) in self.groupings.items()
+            },
+            time=self.time and self.time.take(index),
+            space=None if self.space is None else self.space[:, index],
+        )
+
+    def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """What several checks need of the design is computed once."""
+        if key not in self._derived:
+            self._derived[key] = compute()
+        return self._derived[key]
+
+    def standardised(self, name: str) -> Array:
+        return self.derived(("standardised", name), lambda: standardised(self.covariates[name]))
+
+    def cells(self, name: str) -> tuple[Array, Array]:
+        return self.derived(("cells", name), lambda: ranked_cells(self.standardised(name)))
+
+    def distinct(self, name: str) -> int:
+        """How many values a covariate takes, counted up to about ``RANK_CELLS``."""
+        return len(self.cells(name)[1])
+
+    @property
+    def constant(self) -> Span:
+        return self.derived("constant", lambda: Span(self.size))
+
+    @property
+    def span(self) -> Span:
+        """All that the model fits: its predictors, and its groups unless they leave too little."""
+        groupings = [name for name in self.groupings if name in self.modelled]
+        counts = {name: len(self.groupings[name].labels) for name in groupings}
+        roomy = [name for name in groupings if 2 * counts[name] <= self.size]
+        return self.span_with(max(roomy, key=counts.__getitem__, default=None))
+
+    def span_with(self, grouping: str | None) -> Span:
+        """The model's predictors and small groupings, and every group of ``grouping``."""
+
+        def build() -> Span:
+            codes = None if grouping is None else self.groupings[grouping].codes
+            columns = [self.standardised(name) for name in self.covariates if name in self.modelled]
+            for name, (others, labels) in self.groupings.items() if grouping else ():
+                if name in self.modelled and name != grouping and len(labels) <= MOST_DUMMIES:
+                    columns += [others == code for code in range(1, len(labels))]
+            room = self.size - (1 if codes is None else len(np.unique(codes)))
+            return Span(self.size, columns[: min(MOST_PROJECTED, room // 2)], codes)
+
+        return self.derived(("span", grouping), build)
+
+
+def standardised(column: Array) -> Array:
+    """Free of units and offset; a missing entry sits at the mean."""
+    known = np.isfinite(column)
+    if not known.any() or not np.ptp(column[known]):
+        return np.zeros(len(column))
+    centred = np.where(known, column - column[known].mean(), 0)
+    return centred / np.abs(centred).max()
+
+
+def ranked_cells(column: Array) -> tuple[Array, Array]:
+    """Each value's cell, and each cell's position from 0 to 1. Equal values share a cell.
+
+    A position is half rank and half value: ranks alone blur the sparse ends of a covariate, and
+    values alone leave nothing for its bulk if it is skewed.
+    """
+    values, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
+    ranks = (np.cumsum(counts) - counts / 2) / len(column)
+    positions = (ranks + (values - values[0]) / (np.ptp(values) or 1)) / 2
+    if len(values) <= RANK_CELLS:
+        return inverse.astype(np.int16), positions
+    found, cells = np.unique((positions * RANK_CELLS).astype(int), return_inverse=True)
+    return cells.astype(np.int16)[inverse], (found + 0.5) / RANK_CELLS

@@ -1,0 +1,40 @@
+"""Which premises of the guarantee a fit breaks, or does not show."""
+
+from collections.abc import Iterator, Sequence
+
+from pymc_ppp.core.caveats import Caveat
+from pymc_ppp.engine.convergence import chain_caveats, sampler_caveats
+from pymc_ppp.engine.replicates import other_rows
+from pymc_ppp.engine.response import Response
+
+WEIGHTED = Caveat(
+    "method",
+    "unproven",
+    "weights make it exact only where they are the posterior of a finite parameter",
+)
+NO_MODEL = Caveat(
+    "prior",
+    "assumed",
+    "the prior is proper, and the replicates follow the fitted model and its design",
+)
+
+
+def caveats_of(responses: Sequence[Response], *, replicated: bool = True) -> tuple[Caveat, ...]:
+    """``replicated`` says that the result compares the data with replicates, and not residuals."""
+    found = (caveat for response in responses for caveat in _caveats(response, replicated))
+    return tuple(dict.fromkeys(found))
+
+
+def _caveats(response: Response, replicated: bool) -> Iterator[Caveat]:
+    fit = response.fit
+    yield from [NO_MODEL] if response.likelihood is None else response.likelihood.caveats
+    if rows := other_rows(fit, response.variable):
+        yield Caveat("data", "unproven", f"these are not the data that were fitted, as {rows}")
+    if replicated and response.lags:
+        text = f"the replicates are drawn given {response.lags[0]}, a lag of {response.name!r}"
+        yield Caveat("data", "unproven", text)
+    if response.weights is not None:
+        yield WEIGHTED
+    if not fit.is_prior and response.has_draws:
+        yield from sampler_caveats(fit)
+        yield from chain_caveats(response)

@@ -1,0 +1,1 @@
+"""Where residuals come from: one source a file, and their registry."""

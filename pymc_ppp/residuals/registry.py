@@ -1,0 +1,44 @@
+"""Every source of residuals."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from pymc_ppp.design.design import Design
+from pymc_ppp.engine.response import Response
+from pymc_ppp.residuals.categories import category_sources
+from pymc_ppp.residuals.observed import observed_sources
+from pymc_ppp.residuals.replicated import replicated_sources
+from pymc_ppp.residuals.source import Source, Unchecked
+
+SOURCES: list[Callable[[Response, Design, Sequence[Response]], Iterable[Source | Unchecked]]] = [
+    observed_sources,
+    category_sources,
+]
+"""Each takes a response, its design and the responses before it, and yields what it can."""
+
+
+def sources_of(
+    response: Response, design: Design, others: Sequence[Response] = ()
+) -> list[Source | Unchecked]:
+    return [found for read in SOURCES for found in read(response, design, others)]
+
+
+def all_sources(
+    responses: Sequence[Response], designs: Sequence[Design]
+) -> tuple[dict[Source, Response], list[str]]:
+    """Each source with the response whose draws it reads, and what has none.
+
+    A response with no residuals is compared with its replicates. A level that two responses
+    share is checked once.
+    """
+    owners: dict[Source, Response] = {}
+    unchecked = []
+    for number, (response, design) in enumerate(zip(responses, designs, strict=True)):
+        found = sources_of(response, design, responses[:number])
+        if not any(isinstance(own, Source) and own.name == response.name for own in found):
+            found = [*replicated_sources(response, design), *found]
+        taken = {source.name for source in owners}
+        owners |= {
+            own: response for own in found if isinstance(own, Source) and own.name not in taken
+        }
+        unchecked += [own.text for own in found if isinstance(own, Unchecked)]
+    return owners, unchecked

@@ -1,1 +1,0 @@
-"""The checks of ``check``: functions of residuals, whose law given θ is known."""
