@@ -1,10 +1,11 @@
 """The shape of the residuals' distribution, whatever its location and scale."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import ClassVar
 
 import numpy as np
+from scipy import special
 
 from pymc_ppp.checks.check import Check, Finding, Pivot, amount
 from pymc_ppp.checks.patches import Histogram, Patch, Reshape
@@ -15,6 +16,7 @@ from pymc_ppp.results.evidence import Quantiles
 
 DITHERED_FROM = 2000  # values; with so many, a recording step can beat against the histogram's
 DITHER = 0.06
+RARE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,9 @@ class _Shape(Check):
 
     def _value(self, residuals: Residuals) -> Array:
         def shapes() -> Array:
-            return shape_of(residuals.errors if self.source.counted else _restandardised(residuals))
+            return shape_of(
+                residuals.errors if self.source.counted else _restandardised(residuals.z)
+            )
 
         return residuals.shared("shapes", shapes)[self.which]
 
@@ -52,17 +56,22 @@ class _Shape(Check):
         return Finding(fault, cure, Quantiles.of(self.source.noun, residuals.errors[0]), patch)
 
 
-def _restandardised(residuals: Residuals) -> Array:
-    """z with its mean and variance drawn afresh from their laws. It is as Normal as before."""
-    z, rng = residuals.z, residuals.rng
-    draws, size = z.shape
-    centred = z - z.mean(axis=1, keepdims=True)
-    squares = np.vecdot(centred, centred).clip(min=TINY)
-    centred *= np.sqrt(rng.chisquare(size - 1, draws) / squares)[:, None]
-    centred += rng.normal(0, size**-0.5, (draws, 1))
+def _restandardised(z: Array) -> Array:
+    """z, with a mean or a variance that a right model all but never gives pulled back."""
+    size, mean = z.shape[1], z.mean(axis=1, keepdims=True)
+    centred, reach = z - mean, -special.ndtri(RARE) / np.sqrt(size)
+    squares = np.vecdot(centred, centred).clip(min=TINY)[:, None]
+    centred *= np.sqrt(squares.clip(*special.chdtri(size - 1, [1 - RARE, RARE])) / squares)
+    centred += mean.clip(-reach, reach)
     if size < DITHERED_FROM:
         return centred
-    return np.sqrt(1 - DITHER**2) * centred + DITHER * rng.standard_normal(z.shape)
+    return np.sqrt(1 - DITHER**2) * centred + DITHER * _noise(size)
+
+
+@lru_cache(maxsize=1)
+def _noise(size: int) -> Array:
+    """Seeded by the size, as the table is."""
+    return np.random.default_rng([size, 1]).standard_normal(size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,7 +39,7 @@ def chain_caveats(response: Response) -> Iterator[Caveat]:
     if draws.length < FEWEST_DRAWS or draws.weights is not None or _parameters_agree(response):
         return
     series = _series(response)
-    *whole, middle = (_r_hats(part, "rank") for part in np.split(series, [1, 2], axis=2))
+    *whole, middle = (_r_hats(part) for part in np.split(series, [1, 2], axis=2))
     found = [*np.concatenate(whole), *([np.median(middle)] if len(middle) else [])]
     r_hat = max([*found, *_recorded(response)], default=1.0)
     noise = _noise(series)
@@ -56,18 +56,21 @@ def _noise(series: Array) -> float:
     return 3 / series.shape[1] * (2 if len(series) == 1 else 1)
 
 
-def _r_hats(series: Array, method: str) -> Array:
+def _halves(series: Array) -> Array:
+    return series[:, : series.shape[1] // 2 * 2].reshape(2 * len(series), -1, series.shape[2])
+
+
+def _r_hats(series: Array) -> Array:
     """Of each column of (chains, draws, columns) that varies. One chain is cut in two."""
     from arviz_stats.base import array_stats
 
-    if len(series) == 1:
-        series = series[:, : series.shape[1] // 2 * 2].reshape(2, -1, series.shape[2])
+    series = _halves(series) if len(series) == 1 else series
     series = np.nan_to_num(series, posinf=0, neginf=0)
     varying = np.ptp(series, axis=(0, 1)) > 1e-12 * np.abs(series).max(axis=(0, 1), initial=0)
     if not varying.any():
         return np.empty(0)
     with np.errstate(all="ignore"):
-        found = array_stats.rhat(series[..., varying], chain_axis=0, draw_axis=1, method=method)
+        found = array_stats.rhat(series[..., varying], chain_axis=0, draw_axis=1)
     return found[~np.isnan(found)]
 
 
@@ -88,8 +91,12 @@ def _parameters_agree(response: Response) -> bool:
     if not columns or columns[0].shape[1] < FEWEST_DRAWS:
         return likelihood is not None
     series = np.concatenate(columns, axis=2, dtype=float)
-    both = np.concatenate([series, np.abs(series - series.mean(axis=(0, 1)))], axis=2)
-    return bool(_r_hats(both, "split").max(initial=1) <= DOUBTFUL + _noise(series))
+    both = _halves(np.concatenate([series, np.abs(series - series.mean(axis=(0, 1)))], axis=2))
+    # The plain split R-hat: ArviZ's takes longer to import than most checks take to run.
+    within, between = both.var(axis=1, ddof=1).mean(axis=0), both.mean(axis=1).var(axis=0, ddof=1)
+    return bool(
+        (between <= within * ((DOUBTFUL + _noise(series)) ** 2 - 1 + 1 / both.shape[1])).all()
+    )
 
 
 def _recorded(response: Response) -> Array:
@@ -98,7 +105,7 @@ def _recorded(response: Response) -> Array:
     recorded = stats.get("lp", stats.get("logp"))
     if response.likelihood is not None or recorded is None or recorded.dims != ("chain", "draw"):
         return np.empty(0)
-    return _r_hats(recorded.values[..., None], "rank")
+    return _r_hats(recorded.values[..., None])
 
 
 @dataclass

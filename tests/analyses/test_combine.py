@@ -18,9 +18,11 @@ P = np.array([0.01, 0.2, 0.03, 0.4])
 pvalues = st.lists(st.floats(0, 1, exclude_min=True), min_size=1, max_size=30)
 
 
-def result(dependence, guarantee="proven", **rows):
+def result(dependence, doubt=None, **rows):
     variables = {name: xr.Dataset({"p_uncorrected": (f"{name}_i", p)}) for name, p in rows.items()}
-    return PValues(variables, True, "mid", dependence, guarantee)
+    return PValues(
+        variables, True, "mid", dependence, (("prior", "unproven", doubt),) if doubt else ()
+    )
 
 
 def test_scores_and_formulas():
@@ -89,7 +91,7 @@ class TestResults:
         assert combined.p_corrected == ppp.combine(P, dependence="independent").p_corrected
 
     def test_doubts_are_carried(self):
-        doubts = ["proven", "unproven: a <flat> prior", "unproven: ADVI", "unproven: ADVI"]
+        doubts = [None, "a <flat> prior", "ADVI", "ADVI"]
         fits = [result("arbitrary", doubt, y=P) for doubt in doubts]
         combined = ppp.combine(fits, dependence="arbitrary")
         assert combined.guarantee == "unproven: a <flat> prior; ADVI"
