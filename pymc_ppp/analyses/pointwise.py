@@ -45,6 +45,9 @@ def pointwise(
 
     .. math:: p_i = \Pr(Y_i^* \ge y_i \mid D)
 
+    A cell of a vector is judged given the vector's other cells, a category against the rest, and
+    a value of a series given its past.
+
     Parameters
     ----------
     data : InferenceData, DataTree or path
@@ -92,7 +95,8 @@ def pointwise(
             )
         caveats = caveats_of(responses, replicated=False)
     exact = all(rows["estimator"] == "tail" for rows in variables.values())
-    dependence = "conditional" if exact else "arbitrary"
+    joint = any(response.likelihood and response.likelihood.event_ndim for response in responses)
+    dependence = "conditional" if exact and not joint else "arbitrary"
     notes = tuple(notes_of(responses, var_names))
     return PValues(variables, True, ties, dependence, caveats, notes)
 

@@ -1,5 +1,6 @@
 """SciPy's distributions as laws, whichever of its interfaces they have."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from pymc_ppp.core.tails import Array, Tails
+from pymc_ppp.distributions.joint.frozen import factored_law
+from pymc_ppp.distributions.joint.law import JointLaw
 
 CIRCULAR = ("vonmises", "wrapcauchy")  # SciPy wraps their draws, and not their cdf
 EVENT_AXES_FIRST = ("dirichlet", "wishart", "invwishart")  # in the argument of logpdf
@@ -144,6 +147,10 @@ class Joint:
         self.distribution, self.event_ndim = distribution, event_ndim
 
     def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        if not hasattr(self.distribution, "rvs"):
+            law = factored_law(family_of(self.distribution), [self.distribution], size)
+            assert law is not None
+            return law.draw(rng, (1, *size))[0]
         rows = size[: -self.event_ndim]
         # A multinomial's parameters may vary by row; the others take one count of draws.
         count = rows or 1 if hasattr(self.distribution, "pmf") else math.prod(rows)
@@ -160,6 +167,8 @@ class Joint:
 
 def event_ndim_of(distribution: Any) -> int:
     rng = np.random.default_rng(0)
+    if not hasattr(distribution, "rvs"):  # the Dirichlet-multinomial
+        return 1
     if hasattr(distribution, "logpmf"):
         draw = distribution.rvs(random_state=rng)
         return np.ndim(draw) - np.ndim(distribution.logpmf(draw))
@@ -203,6 +212,12 @@ class ScipyLaw:
     def location(self) -> Array:
         mean = self._call("mean")
         return mean if np.isfinite(mean).all() else self._call("median")
+
+    @functools.cached_property
+    def part(self) -> JointLaw | None:
+        """The same law, factored, if it is of a family that can be."""
+        distributions = [part.distribution for part in self.parts]
+        return factored_law(family_of(distributions[0]), distributions, self.shape[1:])
 
     @property
     def _spans_draws(self) -> bool:

@@ -150,8 +150,9 @@ def _run(
 def _width(response: Response, discrepancies: Sequence[Discrepancy], rows: int) -> int:
     """The numbers that one draw takes up. A law and the tails each come with temporaries."""
     own = max(discrepancy.width for discrepancy in discrepancies)
-    per_value = own if response.likelihood is None else max(own, 4)
-    return max(response.variable.data.size * per_value, 4 * rows)
+    if response.likelihood is None:
+        return max(response.variable.data.size * own, 4 * rows)
+    return max(response.variable.data.size * max(own, 4), 4 * rows, response.likelihood.width)
 
 
 def _outcome(sums: _Sums, i: int, alternative: str) -> Outcome:

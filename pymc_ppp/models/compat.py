@@ -4,7 +4,7 @@ Importing this imports PyMC. Each item has a test, which fails when a library mo
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -149,6 +149,55 @@ def formula_codes(factor: Any) -> Array:
     data = factor._intermediate_data
     values = np.asarray(data.data if isinstance(data, CategoricalBox) else data)
     return pd.Index(factor.levels).get_indexer(values)
+
+
+# pymc-extras
+
+SYSTEM_MATRICES = (
+    "state_intercept", "obs_intercept", "transition", "design", "selection", "obs_cov", "state_cov",
+)  # fmt: skip
+
+
+class KalmanSystem(NamedTuple):
+    """The inputs of pymc-extras' filter. A matrix that varies has time as its first axis."""
+
+    matrices: dict[str, Any]
+    start_mean: Any
+    start_covariance: Any
+    jitter: float
+    gap_marker: float
+
+
+def kalman_system(node: Any) -> KalmanSystem | None:
+    """From the scan under a ``KalmanFilterRV``; None if that is not laid out as expected."""
+    loops = (x.owner for x in ancestors(node.inputs[:1]) if x.owner)
+    scan = next((loop for loop in loops if "forward_kalman_pass" in str(loop.op)), None)
+    if scan is None:
+        return None
+    _, *varying = scan.op.outer_seqs(scan.inputs)
+    matrices = {x.name: x for x in scan.op.outer_non_seqs(scan.inputs)}
+    unnamed = [name for name in SYSTEM_MATRICES if name not in matrices]
+    if len(unnamed) != len(varying):
+        return None
+    mean, covariance = (x.owner.inputs[1][0] for x in scan.op.outer_sitsot(scan.inputs))
+    steps = [x.owner for x in ancestors(scan.op.inner_outputs) if x.owner]
+    if any("QR" in str(step.op) for step in steps):  # the square-root filter starts from a root
+        covariance = covariance @ covariance.T
+    return KalmanSystem(
+        matrices | dict(zip(unnamed, varying, strict=True)),
+        mean,
+        covariance,
+        _scalar_beside(steps, "Mul", lambda x: x.owner and "Eye" in str(x.owner.op), 0.0),
+        _scalar_beside(steps, "Eq", lambda x: x is scan.op.inner_inputs[0], np.nan),
+    )
+
+
+def _scalar_beside(nodes: list[Any], operation: str, is_partner: Any, default: float) -> float:
+    """The constant that an elementwise operation joins with a certain variable."""
+    for node in nodes:
+        if str(node.op) == operation and len(node.inputs) == 2 and is_partner(node.inputs[0]):
+            return float(node.inputs[1].owner.inputs[0].data)
+    return default
 
 
 __all__ = [

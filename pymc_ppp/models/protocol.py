@@ -65,6 +65,8 @@ class Traits:
     """The support lies in 0, …, support_size − 1."""
     event_ndim: int = 0
     """How many of the last axes of the data make up one joint observation."""
+    factored: bool = False
+    """The law's ``part`` is a ``JointLaw``, whose conditionals have tails."""
 
     def traits(self) -> dict[str, Any]:
         """These fields alone, as keywords."""
@@ -84,6 +86,8 @@ class Likelihood(Traits):
     """The shape of the data in the law."""
     positions: Array
     """For each value of ``fit.observed[name]``, its flat position in ``shape``; −1 at a gap."""
+    width: int = 0
+    """How many numbers its parameters come to at one draw, such as a covariance's."""
     threads: bool = True
     """``given`` and its laws may be used on several threads at once."""
     bounds_from_data: bool = False

@@ -20,6 +20,7 @@ from pymc_ppp.distributions.frozen import (
     family_of,
     univariate,
 )
+from pymc_ppp.distributions.joint.elliptical import Elliptical
 from pymc_ppp.fit.arguments import Argument, Layout, look_up, required_names
 from pymc_ppp.fit.batch import probe
 from pymc_ppp.fit.draws import pair
@@ -69,7 +70,7 @@ class ScipyFunction:
     def studied(self, values: Mapping[Hashable, Array], draws: int, y: Array) -> "ScipyFunction":
         """This function with its traits filled in, from a few draws and (rows, *shape) values."""
         first = self.distributions(values, draws)[0]
-        if callable(first) or not (hasattr(first, "rvs") or hasattr(first, "icdf")):
+        if callable(first) or not any(hasattr(first, name) for name in ("rvs", "icdf", "logpmf")):
             raise TypeError(
                 f"{self.owner} must return a SciPy distribution with its parameters, such as "
                 f"scipy.stats.norm(mu, sigma), not a {type(first).__name__}."
@@ -93,7 +94,8 @@ class ScipyFunction:
         try:
             Joint(first, joint.event_ndim).draw(rng, self.shape)
         except ValueError as error:
-            raise self._wrong_shape(np.shape(first.rvs(random_state=rng))) from error
+            example = first.rvs(random_state=rng) if hasattr(first, "rvs") else first.mean()
+            raise self._wrong_shape(np.shape(example)) from error
         return joint
 
     def _wrong_shape(self, found: tuple[int, ...]) -> ValueError:
@@ -128,7 +130,7 @@ def scipy_likelihood(model: Callable[..., Any], fit: Fit, name: str) -> Likeliho
         _require_possible(law, y, name, family)
     has_tails = kind not in ("joint", "circular")
     drawn = [argument for argument in arguments if argument.constant is None]
-    predictors, groupings = ({}, {}) if kind == "joint" else _design(function, values)
+    predictors, groupings = _design(replace(studied, batched=False), values)
     return Likelihood(
         parameters={argument.name: inputs[argument.key] for argument in drawn},
         given=partial(_given, studied),
@@ -142,6 +144,8 @@ def scipy_likelihood(model: Callable[..., Any], fit: Fit, name: str) -> Likeliho
         normal=family in ("norm", "Normal"),
         support_size=support_size,
         event_ndim=studied.event_ndim,
+        factored=law.part is not None,
+        width=data.shape[-1] ** 2 if isinstance(law.part, Elliptical) else 0,
         predictors=predictors,
         groupings=groupings,
         caveats=(Caveat("prior", "assumed", "the prior is proper"),),
@@ -198,6 +202,8 @@ def _design(
     for argument in function.arguments:
         if argument.constant is None or not any(argument.shared):
             continue
+        if function.event_ndim and argument.own_shape == function.shape[-1:] == function.shape:
+            continue  # a covariance, or the distances that make one
         array = function.frame.lined_up([argument], {}, 1)[argument.name][0]
         indexes = array.dtype.kind not in "biuf" or _is_index(argument, function, values)
         for place in np.ndindex(argument.own_shape):

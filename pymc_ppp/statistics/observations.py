@@ -7,6 +7,7 @@ import numpy as np
 from pymc_ppp.core.estimators import indicator
 from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.engine.discrepancy import Discrepancy, Score
+from pymc_ppp.engine.factored import affordable_draws, is_factored, joint_law, whole_data
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.models.flat import FlatLaw
 from pymc_ppp.statistics.discrepancies import require_density
@@ -21,7 +22,17 @@ def value_discrepancy(response: Response, estimator: str) -> Discrepancy:
     y = response.variable.values[None]
     if response.has_tails and estimator != "indicator":
         return Discrepancy(("value",), "tail", partial(_exact, y))
+    if is_factored(response) and estimator != "indicator":
+        read = partial(_conditional, whole_data(response), y)
+        return Discrepancy(("value",), "tail", read, most_draws=affordable_draws(response))
     return Discrepancy(("value",), "indicator", partial(_counted, y))
+
+
+def _conditional(whole: Array, y: Array, predictive: Predictive) -> Score:
+    """Each cell given the rest of its vector and, in a series, the past."""
+    sides = joint_law(predictive).tails(whole)
+    full = (np.broadcast_to(side, (predictive.size, *whole.shape[1:])) for side in sides)
+    return Score(Tails(*map(predictive.law.columns.take, full)), y)
 
 
 def _exact(y: Array, predictive: Predictive) -> Score:
@@ -44,6 +55,8 @@ def rarity_discrepancy(response: Response, estimator: str) -> Discrepancy:
     )
     if exact and likelihood.normal:
         read = partial(_normal_rarity, y)
+    elif exact and is_factored(response):
+        read = partial(_angle_rarity, whole_data(response), y)
     elif (
         exact
         and likelihood.support_size
@@ -72,12 +85,19 @@ def _normal_rarity(y: Array, predictive: Predictive) -> Score:
     return Score(Tails.continuous(1 - above, above), y)
 
 
+def _angle_rarity(whole: Array, y: Array, predictive: Predictive) -> Score:
+    """The density falls alike on both sides of the mean."""
+    tails = _conditional(whole, y, predictive).tails
+    above = 2 * np.minimum(tails.below, tails.above)
+    return Score(Tails.continuous(1 - above, above), y)
+
+
 def _summed_rarity(support_size: int, y: Array, predictive: Predictive) -> Score:
     return Score(rarity_tails(predictive.law, support_size, y), y)
 
 
 def rarity_tails(law: FlatLaw, support_size: int, y: Array) -> Tails:
-    """The mass of the values in 0, …, support_size − 1 that are commoner than, like or rarer than y."""
+    """The mass of the values below support_size that are commoner than, like or rarer than y."""
     own = law.log_density(y)
     sums = np.zeros((3, *own.shape))
     step = max(1, SUMMED_VALUES // own.size)

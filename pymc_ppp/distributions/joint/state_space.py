@@ -21,6 +21,8 @@ class StateSpace(JointLaw):
     """
 
     shape: Shape
+    gap_marker: float
+    """A value that stands for a gap, as NaN does."""
     start_mean: Array
     start_covariance: Array
     state_intercept: Array
@@ -29,8 +31,6 @@ class StateSpace(JointLaw):
     intercept: Array
     design: Array
     noise: Array
-    gap_marker: float = np.nan
-    """A value that stands for a gap."""
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         def shocks(covariance: Array, times: int) -> Array:

@@ -107,6 +107,7 @@ def _likelihood(name: str, model_data: ModelData) -> Likelihood:
         if any(size not in (1, full) for size, full in zip(shape, y.shape, strict=True)):
             raise not_the_fits(f"it gives {name!r} the shape {shape}, and the fit's is {y.shape}")
     upstream = Upstream(wanted.fitted, conditional, model_data)
+    predictors = find_predictors(upstream, y.shape, conditional.own_data)
     if spec.event_ndim and np.isnan(y).any():
         spec = replace(spec, has_density=False)
     return Likelihood(
@@ -115,9 +116,10 @@ def _likelihood(name: str, model_data: ModelData) -> Likelihood:
         y.shape,
         response.positions,
         **spec.traits(),
+        width=sum(values.size for values in first),
         bounds_from_data=any(_is_from_data(bound, y, conditional) for bound in spec.censoring),
         conditioned=conditional.conditioned or _uses(wanted.fitted, conditional.own_data),
-        predictors=distinct(find_predictors(upstream, y.shape, conditional.own_data), y),
+        predictors=distinct([*predictors, *wanted.columns], y),
         groupings=find_groupings(upstream, name, y.shape),
     )
 

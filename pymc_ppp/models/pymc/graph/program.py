@@ -17,6 +17,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import Cast
+from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
@@ -77,7 +78,13 @@ def rebuild(
     """A copy of a graph, cut at the replacements, with ``change`` applied to each new node."""
     copies = dict(replacements)
     for node in toposort(outputs, blockers=list(replacements)):
-        copy = node.op.make_node(*(copies.get(x, x) for x in node.inputs))
+        inputs = [copies.get(x, x) for x in node.inputs]
+        if isinstance(node.op, Scan):  # it would refuse an input whose length is now known to be 1
+            copy = Apply(node.op, inputs, [x.type() for x in node.outputs])
+        else:
+            copy = node.op.make_node(*inputs)
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            new.name = old.name  # pymc-extras tells its system matrices apart by name
         for old, new in zip(node.outputs, change(copy), strict=True):
             copies.setdefault(old, new)
     return [copies.get(x, x) for x in outputs]

@@ -17,6 +17,7 @@ from pymc_ppp.distributions.restricted import Censored, Truncated
 from pymc_ppp.distributions.transformed import MAPS, Affine, Mapped
 from pymc_ppp.models.pymc.graph.program import evaluate, inlined, is_fixed, is_random, is_uncertain
 from pymc_ppp.models.pymc.parsing.fallback import fallback
+from pymc_ppp.models.pymc.parsing.joint.registry import read_factored
 from pymc_ppp.models.pymc.parsing.parameters import (
     FAMILIES,
     accurate_probabilities,
@@ -67,7 +68,7 @@ def _tabled(rv: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
     if op.name == "diracdelta":
         return _point(inputs[-1], wanted, ndim)
     if op.name not in FAMILIES:
-        raise NotInTable
+        return read_factored(rv, wanted, ndim, read)
     return _family(op.name, op.dist_params(rv.owner), wanted, ndim)
 
 

@@ -48,6 +48,8 @@ class LawParameters:
     """The positions of those whose first axes are the data's."""
     fitted: list[Variable] = field(default_factory=list)
     """Those of them that are no bounds."""
+    columns: list[tuple[str | None, Array]] = field(default_factory=list)
+    """Predictors that enter in another way, such as a kernel's inputs, with their names."""
 
     def add(self, x: Variable) -> int:
         self.variables.append(x)

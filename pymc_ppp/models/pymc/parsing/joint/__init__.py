@@ -1,0 +1,1 @@
+"""From the graphs of vectors, series and angles to their factored laws."""

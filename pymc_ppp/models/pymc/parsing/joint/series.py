@@ -1,0 +1,91 @@
+"""Reading the laws of series."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+
+from pymc_ppp.distributions.family import FamilyLaw
+from pymc_ppp.distributions.joint.series import Autoregression, Diffusion, Garch, RandomWalk
+from pymc_ppp.distributions.real_line import REAL_LINE
+from pymc_ppp.models import compat
+from pymc_ppp.models.pymc.graph.program import Program
+from pymc_ppp.models.pymc.parsing.joint.specification import joint_spec
+from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec, NotInTable, ValueAt
+
+Reader: TypeAlias = Callable[[Variable, LawParameters], LawSpec]
+
+
+def autoregression(node: Apply, wanted: LawParameters, read: Reader) -> LawSpec:
+    rho, sigma, initial, *_ = node.inputs
+    shape, constant = wanted.shape, node.op.constant_term
+    first = _piece(initial, (*shape[:-1], node.op.ar_order), wanted, read)
+    intercept = rho[..., :1] if constant else pt.zeros(1)
+    places = [
+        wanted.parameter(intercept, len(shape)),
+        wanted.add(pt.atleast_Nd(rho[..., int(constant) :], n=len(shape))),
+        wanted.parameter(sigma[..., None], len(shape)),
+    ]
+    return joint_spec(
+        lambda at: Autoregression(shape, first.build(at), _has_tails(first), *map(at, places)),
+        "AR",
+        first,
+    )
+
+
+def random_walk(node: Apply, wanted: LawParameters, read: Reader) -> LawSpec:
+    initial, innovation, _ = node.inputs
+    shape, axis = wanted.shape, -1 - innovation.owner.op.ndim_supp
+    others = tuple(np.delete(shape, axis).tolist())
+    first = _piece(initial, (1, *others), wanted, read)
+    step = _piece(innovation, (shape[axis] - 1, *others), wanted, read)
+    if not _has_tails(step):
+        raise NotInTable
+
+    def build(at: ValueAt) -> RandomWalk:
+        return RandomWalk(shape, first.build(at), _has_tails(first), step.build(at), axis)
+
+    return joint_spec(build, "RandomWalk", first, step, event_ndim=-axis)
+
+
+def garch(node: Apply, wanted: LawParameters, _: Reader) -> LawSpec:
+    shape = wanted.shape
+    places = [wanted.parameter(x[..., None], len(shape)) for x in node.inputs[:4]]
+
+    def build(at: ValueAt) -> Garch:
+        first = FamilyLaw(REAL_LINE["normal"], [np.zeros(()), at(places[-1])[..., 0]])
+        return Garch(shape, first, True, *map(at, places))
+
+    return joint_spec(build, "GARCH11")
+
+
+def diffusion(node: Apply, wanted: LawParameters, read: Reader) -> LawSpec:
+    initial, _, *parameters, _ = node.inputs
+    shape, op = wanted.shape, node.op
+    first = _piece(initial, shape[:-1], wanted, read)
+    places = [wanted.parameter(x[..., None], len(shape)) for x in parameters]
+    before = pt.tensor(dtype="float64", shape=[None] * len(shape))
+    arguments = [wanted.variables[place].type() for place in places]
+    drift, noise = op.sde_fn(before, *arguments)
+    moments = [before + op.dt * drift, pt.sqrt(op.dt) * noise]
+    step = Program([before, *arguments], [pt.atleast_Nd(x, n=len(shape)) for x in moments])
+
+    def build(at: ValueAt) -> Diffusion:
+        values = [at(place) for place in places]
+        return Diffusion(shape, first.build(at), _has_tails(first), lambda y: step([y, *values]))
+
+    return joint_spec(build, "EulerMaruyama", first)
+
+
+def _piece(rv: Variable, shape: tuple[int, ...], wanted: LawParameters, read: Reader) -> LawSpec:
+    """The law of some of the values, which have a shape of their own."""
+    spec = read(rv, replace(wanted, shape=shape, aligned=[], fitted=[], columns=[]))
+    improper = isinstance(rv.owner.op, compat.FLAT)
+    return replace(spec, can_simulate=False, has_tails=False) if improper else spec
+
+
+def _has_tails(spec: LawSpec) -> bool:
+    return spec.has_tails or spec.factored

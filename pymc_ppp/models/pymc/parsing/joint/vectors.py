@@ -1,0 +1,169 @@
+"""Reading the laws of vectors and matrices."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import walk
+from pytensor.tensor.elemwise import DimShuffle
+
+from pymc_ppp.core.tails import Array
+from pymc_ppp.distributions.joint.compositions import (
+    Composition,
+    Dirichlet,
+    DirichletMultinomial,
+    Multinomial,
+)
+from pymc_ppp.distributions.joint.covariance import (
+    Neighbours,
+    Spectrum,
+    dense,
+    kronecker,
+    separable,
+)
+from pymc_ppp.distributions.joint.elliptical import Elliptical
+from pymc_ppp.models.compat import operation
+from pymc_ppp.models.pymc.graph.program import evaluate, is_fixed
+from pymc_ppp.models.pymc.parsing.joint.specification import joint_spec
+from pymc_ppp.models.pymc.parsing.parameters import accurate_probabilities, is_ordered
+from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec, NotInTable, ValueAt
+
+FEWEST_INPUTS = 10  # a smaller covariance is of a few named parts, and no kernel
+SpectrumAt: TypeAlias = Callable[[ValueAt], Spectrum]
+
+
+def normal(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
+    *_, mean, covariance = inputs
+    _note_inputs([covariance], wanted)
+    return _elliptical("MvNormal", mean, _dense(covariance, wanted, len(wanted.shape) + 1), wanted)
+
+
+def student_t(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
+    *_, nu, mean, scale = inputs
+    _note_inputs([scale], wanted)
+    covariance = _dense(scale, wanted, len(wanted.shape) + 1)
+    return _elliptical("MvStudentT", mean, covariance, wanted, nu=nu)
+
+
+def matrix_normal(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
+    *_, mean, row_root, column_root = inputs
+    matrices = [root @ root.mT for root in (row_root, column_root)]
+    _note_inputs(matrices, wanted, event_ndim=2)
+    rows, columns = (_dense(matrix, wanted, len(wanted.shape)) for matrix in matrices)
+    return _elliptical(
+        "MatrixNormal", mean, lambda at: separable(rows(at), columns(at)), wanted, event_ndim=2
+    )
+
+
+def kronecker_normal(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
+    _, _, mean, sigma, *matrices = inputs
+    _note_inputs(matrices, wanted)
+    ndim = len(wanted.shape)
+    noise = wanted.bound(sigma[..., None], ndim)
+    places = [wanted.add(pt.atleast_Nd(matrix, n=ndim + 1)) for matrix in matrices]
+
+    def covariance(at: ValueAt) -> Spectrum:
+        return kronecker([at(place) for place in places], at(noise))
+
+    return _elliptical("KroneckerNormal", mean, covariance, wanted)
+
+
+def car(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
+    *_, mean, adjacency, alpha, tau, _ = inputs
+    if not is_fixed(adjacency):
+        raise NotInTable
+    neighbours = Neighbours(_constant_matrix(adjacency))
+    places = [wanted.bound(x[..., None], len(wanted.shape)) for x in (alpha, tau)]
+    return _elliptical("CAR", mean, lambda at: neighbours.covariance(*map(at, places)), wanted)
+
+
+def multinomial(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
+    *_, total, p = inputs
+    family = "ordered Multinomial" if is_ordered(p) else "Multinomial"
+    return _composition(Multinomial, family, total, accurate_probabilities(p), wanted)
+
+
+def dirichlet_multinomial(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
+    *_, total, weights = inputs
+    return _composition(DirichletMultinomial, "DirichletMultinomial", total, weights, wanted)
+
+
+def dirichlet(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
+    return _composition(Dirichlet, "Dirichlet", pt.constant(1.0), inputs[-1], wanted)
+
+
+def _composition(
+    law: type[Composition], family: str, total: Variable, weights: Variable, wanted: LawParameters
+) -> LawSpec:
+    shape = wanted.shape
+    places = wanted.bound(total[..., None], len(shape)), wanted.parameter(weights, len(shape))
+    return joint_spec(lambda at: law(shape, *map(at, places)), family)
+
+
+def _elliptical(
+    family: str,
+    mean: Variable,
+    covariance: SpectrumAt,
+    wanted: LawParameters,
+    *,
+    nu: Variable | None = None,
+    event_ndim: int = 1,
+) -> LawSpec:
+    shape = wanted.shape
+    if operation(mean) == "Second":  # PyMC broadcasts it against a column of the covariance
+        mean = mean.owner.inputs[1]
+    place = wanted.parameter(mean, len(shape))
+    freedom = None if nu is None else wanted.bound(nu[..., None], len(shape))
+
+    def build(at: ValueAt) -> Elliptical:
+        nu = None if freedom is None else at(freedom)
+        return Elliptical(shape, at(place), covariance(at), nu, event_ndim)
+
+    return joint_spec(build, family, event_ndim=event_ndim)
+
+
+def _dense(matrix: Variable, wanted: LawParameters, ndim: int) -> SpectrumAt:
+    matrix = pt.atleast_Nd(matrix, n=ndim)
+    if is_fixed(matrix):
+        with np.errstate(all="ignore"):
+            spectrum = dense(evaluate(matrix)[None].astype(float))
+        return lambda _: spectrum
+    place = wanted.add(matrix)
+    return lambda at: dense(at(place))
+
+
+def _constant_matrix(x: Variable) -> Array:
+    while x.owner and (isinstance(x.owner.op, DimShuffle) or "FromSparse" in str(x.owner.op)):
+        x = x.owner.inputs[0]
+    values = x.data.toarray() if hasattr(getattr(x, "data", None), "toarray") else evaluate(x)
+    return np.asarray(values, float).reshape(values.shape[-2:])
+
+
+def _note_inputs(matrices: Sequence[Variable], wanted: LawParameters, event_ndim: int = 1) -> None:
+    """Make predictors of the inputs of each kernel, in a Kronecker product of them."""
+    event = wanted.shape[-event_ndim:]
+    sizes = event if len(matrices) == event_ndim else [wanted.probe(x).shape[-1] for x in matrices]
+    grid = np.indices(sizes).reshape(len(sizes), *[1] * (len(wanted.shape) - event_ndim), *event)
+    for matrix, size, rows in zip(matrices, sizes, grid, strict=True):
+        if size >= FEWEST_INPUTS:
+            wanted.columns += [(name, column[rows]) for name, column in _inputs(matrix, size)]
+
+
+def _inputs(kernel: Variable, size: int) -> Iterator[tuple[str | None, Array]]:
+    """The narrow tables under a kernel with a row for each of its own. Indices are none."""
+
+    def values_of(x: Variable) -> list[Variable]:
+        name = type(x.owner.op).__name__ if x.owner else "Shape"
+        if name.startswith("Shape"):
+            return []
+        return x.owner.inputs[: 1 + ("Inc" in name)] if "Subtensor" in name else x.owner.inputs
+
+    for x in walk([kernel], values_of):
+        shape = np.shape(x.data) if isinstance(x, Constant) else ()
+        if shape[:1] == (size,) and math.prod(shape[1:]) < size / 2:
+            columns = x.data.reshape(size, -1).T
+            for i, column in enumerate(columns):
+                yield (x.name and f"{x.name}[{i}]" if len(columns) > 1 else x.name), column
