@@ -3,7 +3,7 @@
 import sys
 import warnings
 
-from benchmarks import calibration, models, scale, stored
+from benchmarks import calibration, models, scale, stored, tails
 from benchmarks.harness import HEADER, Row
 
 
@@ -22,6 +22,9 @@ PARTS = {
     "stored": lambda: table(stored.rows()),
     "models": lambda: table(models.rows()),
     "others": lambda: table([*calibration_rows(), *scale.rows()]),
+    "extremes": lambda: table(tails.extreme_rows()),
+    "counts": lambda: table(tails.count_rows()),
+    "million": scale.million,
     "growth": scale.growth,
     "files": scale.large_files,
 }

@@ -34,14 +34,19 @@ def _time(seconds):
     return f"{1000 * seconds:.3g} ms" if seconds < 1 else f"{seconds:,.1f} s"
 
 
-def seconds(call, budget=1.0):
-    """The best wall time of up to five calls; a slow call is made once."""
+def seconds(call, budget=1.0, clock=time.perf_counter):
+    """The best time of up to five calls; a slow call is made once."""
     times = []
     while not times or (len(times) < 5 and sum(times) < budget):
-        start = time.perf_counter()
+        start = clock()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
+
+
+def cpu_seconds(call, budget=1.0):
+    """As ``seconds``, summed over the threads, so that a busy machine matters less."""
+    return seconds(call, budget, time.process_time)
 
 
 def peak_mib(call):
@@ -51,3 +56,13 @@ def peak_mib(call):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 2**20
+
+
+def working_mib(call):
+    """The same, less what the call's result holds."""
+    tracemalloc.start()
+    result = call()
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    del result
+    return (peak - held) / 2**20

@@ -18,6 +18,9 @@ FAMILIES = {
         {"mu": pm.math.exp(eta), "alpha": 5 * s},
     ),
     "Student-t": lambda eta, s: (pm.StudentT, {"mu": eta, "sigma": s, "nu": 4}),
+    "Student-t, free ν": lambda eta, s: (pm.StudentT, {"mu": eta, "sigma": s, "nu": 4.5 * s}),
+    "Gamma": lambda eta, s: (pm.Gamma, {"alpha": 3 * s, "beta": 3 * s / pm.math.exp(eta)}),
+    "Binomial": lambda eta, s: (pm.Binomial, {"n": 40, "logit_p": eta - 1.5}),
 }
 STATISTICS = ["mean", "std", "min", "max", "median"]
 logging.getLogger("pymc").setLevel(logging.WARNING)
@@ -96,5 +99,5 @@ def family_rows(family, draws, size):
 
 def rows(large=True):
     for size in (1000, 10_000) if large else (1000,):
-        for family in FAMILIES:
+        for family in ("Normal", "Poisson", "negative binomial", "Student-t"):
             yield from family_rows(family, 4000, size)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import h5netcdf
@@ -10,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 import pymc_ppp as ppp
-from benchmarks.harness import Row, peak_mib, seconds
+from benchmarks.harness import Row, cpu_seconds, peak_mib, seconds, working_mib
 from benchmarks.models import regression
 from benchmarks.stored import FIVE, stored_fit
 
@@ -83,6 +84,26 @@ def _cost(job, family, draws, size):
     stored = family == "stored"
     model, fit = (None, stored_fit(draws, size)) if stored else regression(family, draws, size)[:2]
     return f"{seconds(lambda: job(fit, model)):.2g} s, {peak_mib(lambda: job(fit, model)):.0f} MiB"
+
+
+def million(sizes=(250_000, 1_000_000), draws=100):
+    """CPU time, and the memory taken beyond the input and the result."""
+    print("\n| job | " + " | ".join(f"{draws} × {size:,}" for size in sizes) + " |")
+    print("| --- " * (1 + len(sizes)) + "|")
+    quiet = {"progressbar": False, "random_seed": 0}
+    jobs = {
+        "`pointwise`, Normal": lambda model, fit, y: ppp.pointwise(fit, model=model, **quiet),
+        "`pointwise`, Poisson": lambda model, fit, y: ppp.pointwise(fit, model=model, **quiet),
+        "`invariant_pvalue`, Normal": lambda model, fit, y: ppp.invariant_pvalue(
+            y, "skew_kurtosis", null="normal", draws=draws, **quiet
+        ),
+    }
+    for name, job in jobs.items():
+        cells = []
+        for size in sizes:
+            call = partial(job, *regression(name.split()[1], draws, size))
+            cells.append(f"{cpu_seconds(call):.2g} s, {working_mib(call):.0f} MiB")
+        print("| " + " | ".join([name, *cells]) + " |", flush=True)
 
 
 def large_files(draws=4000, size=128_000):
