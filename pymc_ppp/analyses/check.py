@@ -17,7 +17,7 @@ from pymc_ppp.core.options import require_level
 from pymc_ppp.design.reading import Declared, design_of
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of
-from pymc_ppp.engine.request import notes_of, responses_of, seed_of
+from pymc_ppp.engine.request import notes_of, require_whole_weights, responses_of, seed_of
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
 from pymc_ppp.residuals.registry import all_sources
@@ -110,6 +110,7 @@ def check(
     settings = Settings(seed=seed_of(random_seed), progressbar=progressbar)
     with open_fit(data, group, sample_dims) as fit:
         responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs)
+        require_whole_weights(responses)
         designs = [
             design_of(response, Declared(by, covariates, order, space)) for response in responses
         ]

@@ -42,6 +42,8 @@ class Check:
     fewest: ClassVar[int] = 3  # values
     countable: ClassVar[bool] = True
     """It can be ranked among stored replicates."""
+    omnibus: ClassVar[bool] = False
+    """It finds many kinds of fault, so gives way to a sharper check whose patch does as well."""
     by_name: ClassVar[bool] = True
     """It is a statistic for ``pvalue`` too."""
 

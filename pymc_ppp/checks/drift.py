@@ -76,6 +76,7 @@ class TimePattern(InTime):
 @dataclass(frozen=True, eq=False)
 class TimeSmooth(TimePattern, _AgainstTime):
     name, fewest = "smooth", 12
+    omnibus = True
 
     @property
     def share(self) -> float:

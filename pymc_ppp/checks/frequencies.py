@@ -103,7 +103,7 @@ class ZerosTrend(_OfZeros):
         x = self.source.design.standardised(name)
         high = x > np.median(x) if (x > np.median(x)).any() else x == x.max()
         fault = f"the zeros {'rise' if too_large else 'fall'} with {name} more than the model's, "
-        fault += f"with in its upper half {_against_expected(zero[high], chance[:, high])}"
+        fault += f"and its upper half has {_against_expected(zero[high], chance[:, high])}"
         cure = "try a hurdle or zero-inflated likelihood whose share of zeros depends on {x}"
         excess = (zero - chance[0]) / np.sqrt(np.mean(chance[0] * (1 - chance[0])))
         evidence = Scatter.of(name, self.source.design.covariates[name], excess)
@@ -117,6 +117,7 @@ class CountFrequencies(OneSided):
 
     name, topic, countable, costly, share = "count_frequencies", "frequencies", False, True, 0.2
     needs = "a likelihood of counts"
+    omnibus = True
 
     @classmethod
     def propose(cls, source: Source) -> Iterator[Self]:

@@ -151,6 +151,7 @@ class Smooth(Against):
     """Any smooth shape: a few cosines, at several resolutions."""
 
     name, topic, fewest, fewest_distinct, upper = "smooth", "mean", 12, 4, 1.0
+    omnibus = True
 
     @property
     def share(self) -> float:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from pymc_ppp.checks.check import Check, Finding
 from pymc_ppp.checks.moments import has_free_scale
-from pymc_ppp.checks.patches import Intervals
+from pymc_ppp.checks.patches import Intervals, Patch
 from pymc_ppp.residuals.residuals import Residuals
 
 MOST_CAUSES = 6  # of one source; further faults are not searched for symptoms
@@ -52,11 +52,11 @@ def diagnoses(failed: Mapping[Check, xr.Dataset], residuals: Residuals) -> dict[
     alone = {check: max(np.nan_to_num(gain), 0) for check, (gain, _) in fits.items()}
     found |= {check: found[check]._replace(gain=gain) for check, gain in alone.items()}
     for _ in range(MOST_CAUSES):
-        cause = max(fits, key=lambda check: np.nan_to_num(fits[check][0]))
+        cause = _cause(fits, patches)
         intervals = fits.pop(cause)[1]
         for check in list(fits):
             gain, _ = fits[check] = patches[check].fit(intervals)
-            if gain > max(NOISE, REMNANT * alone[check]):
+            if _remains(gain, alone[check]):
                 found[check] = found[check]._replace(gain=gain)
             else:
                 found[check] = found[check]._replace(gain=alone[check], explained_by=cause)
@@ -64,6 +64,20 @@ def diagnoses(failed: Mapping[Check, xr.Dataset], residuals: Residuals) -> dict[
         if not fits:
             break
     return found
+
+
+def _remains(gain: float, alone: float) -> bool:
+    return gain > max(NOISE, REMNANT * alone)
+
+
+def _cause(fits: Mapping[Check, tuple[float, Intervals]], patches: Mapping[Check, Patch]) -> Check:
+    """The check with the largest gain; or a sharp one that leaves it nothing, if it is omnibus."""
+    first, *rest = sorted(fits, key=lambda check: -np.nan_to_num(fits[check][0]))
+    sharp = next((check for check in rest if not check.omnibus), None)
+    if not first.omnibus or sharp is None:
+        return first
+    left = patches[first].fit(fits[sharp][1])[0]
+    return first if _remains(left, fits[first][0] / 2) else sharp
 
 
 def precedence(diagnosis: Diagnosis | None, p: float) -> tuple[int, float, float, float]:

@@ -103,6 +103,7 @@ class Period(InTime):
     """The highest peak of the periodogram, at any spacing of the times."""
 
     name, upper, fewest_times, needs = "season", 1.0, 16, Season.needs
+    omnibus = True
 
     @property
     def share(self) -> float:

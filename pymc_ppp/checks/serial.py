@@ -110,6 +110,7 @@ class Lags(_OfSeries):
     """
 
     name, share, upper, fewest_times = "lags", 0.8, 1.0, 30
+    omnibus = True
 
     def score(self, residuals: Residuals) -> Pivot:
         energies = scipy.fft.dct(self.series(residuals), norm="ortho")[:, 1:] ** 2

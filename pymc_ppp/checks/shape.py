@@ -52,7 +52,7 @@ class _Shape(Check):
 
     def _finding(self, residuals: Residuals, fault: str, cure: str, patch: Patch) -> Finding:
         if self.source.kind != "continuous":
-            cure = self.cure("count shape", "try a negative binomial likelihood, or a mixture")
+            cure = self.cure("count shape", "try a likelihood with more dispersion, or a mixture")
         return Finding(fault, cure, Quantiles.of(self.source.noun, residuals.errors[0]), patch)
 
 
@@ -116,6 +116,7 @@ class Modes(_Shape):
     """Neyman's smooth test: several modes, piles of equal values, or a coarse scale."""
 
     name, which, of_reals, of_counts, fewest = "residual_shape", NEYMAN, 0.3, 0.1, 20
+    omnibus = True
 
     @property
     def upper(self) -> float:

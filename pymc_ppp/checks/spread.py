@@ -90,6 +90,7 @@ class Spread(_OfSpread):
 @dataclass(frozen=True, eq=False)
 class SmoothSpread(_OfSpread):
     name, fewest, fewest_distinct, upper = "smooth_spread", 20, 3, 1.0
+    omnibus = True
 
     @property
     def share(self) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.engine.convergence import chain_caveats, sampler_caveats
-from pymc_ppp.engine.replicates import other_rows
+from pymc_ppp.engine.replicates import other_rows, stored_caveats
 from pymc_ppp.engine.response import Response
 
 WEIGHTED = Caveat(
@@ -27,7 +27,10 @@ def caveats_of(responses: Sequence[Response], *, replicated: bool = True) -> tup
 
 def _caveats(response: Response, replicated: bool) -> Iterator[Caveat]:
     fit = response.fit
-    yield from [NO_MODEL] if response.likelihood is None else response.likelihood.caveats
+    if response.likelihood is None:
+        yield from (NO_MODEL, *stored_caveats(fit, response.variable))
+    else:
+        yield from response.likelihood.caveats
     if rows := other_rows(fit, response.variable):
         yield Caveat("data", "unproven", f"these are not the data that were fitted, as {rows}")
     if replicated and response.lags:
