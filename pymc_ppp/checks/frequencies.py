@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from pymc_ppp.checks.check import Check, Finding, OneSided, Pivot
-from pymc_ppp.checks.patches import ExtraZeros, Odds
+from pymc_ppp.checks.patches import Both, ExtraZeros, Odds
 from pymc_ppp.checks.pivots import contrast_of, least, sum_test
 from pymc_ppp.core.sums import BLURRED_RESOLUTION
 from pymc_ppp.core.tails import Array
@@ -117,7 +117,6 @@ class CountFrequencies(OneSided):
 
     name, topic, countable, costly, share = "count_frequencies", "frequencies", False, True, 0.2
     needs = "a likelihood of counts"
-    omnibus = True
 
     @classmethod
     def propose(cls, source: Source) -> Iterator[Self]:
@@ -146,7 +145,8 @@ class CountFrequencies(OneSided):
         cure = self.cure(
             "frequencies", "look for rounding or heaping in the data, or try a mixture"
         )
-        evidence, patch = frequencies_of(residuals), _odds(residuals, value)
+        neighbours = Both(_odds(residuals, value - 1), _odds(residuals, value + 1))
+        evidence, patch = frequencies_of(residuals), Both(_odds(residuals, value), neighbours)
         return Finding(f"the count {value} has the wrong frequency, {seen}", cure, evidence, patch)
 
 

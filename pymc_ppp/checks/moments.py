@@ -60,18 +60,18 @@ def has_free_scale(residuals: Residuals) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Dispersion(Check):
-    """The mean square; for whole numbers, a Pearson score that leans on the larger counts."""
+    """The variance; for whole numbers, a Pearson score that leans on the larger counts."""
 
     name, topic, fewest, countable = "residual_dispersion", "scale", 1, False
 
     @property
     def share(self) -> float:
         """Counts have no scale of their own, and too much spread is their commonest fault."""
-        return {"continuous": 0.2, "binary": 0.0, "count": 4.5}.get(self.source.kind, 1.5)
+        return {"continuous": 0.2, "binary": 0.0, "count": 7.0}.get(self.source.kind, 1.5)
 
     @property
     def upper(self) -> float:
-        return 0.9 if self.source.kind == "count" else 0.5
+        return 0.95 if self.source.kind == "count" else 0.5
 
     @property
     def summed(self) -> bool:
@@ -85,12 +85,13 @@ class Dispersion(Check):
         if self.summed:
             assert isinstance(residuals, LawResiduals)
             return sum_test(_informative(residuals) * residuals.bins.quadratic, residuals.bins)
-        z = residuals.z
+        z, freedom = residuals.z, max(self.source.size - 1, 1)
+        z = z - z.mean(axis=1, keepdims=True) if self.source.size > 1 else z
         squares = np.vecdot(z, z)
-        return Pivot(squares / z.shape[1], partial(chi_square_tails, z.shape[1], squares))
+        return Pivot(squares / freedom, partial(chi_square_tails, freedom, squares))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
-        source, ratio = self.source, np.sqrt(np.mean(residuals.z**2))
+        source, ratio = self.source, np.sqrt(residuals.z.var(axis=1).mean())
         size = f"vary {amount(ratio)} times as much as the model allows"
         evidence: Evidence | None
         if source.kind == "count":
@@ -104,7 +105,7 @@ class Dispersion(Check):
             evidence = Quantiles.of(source.noun, residuals.z[0])
             fault = f"the {source.noun}s {size}"
             cure = self.cure("too much spread" if too_large else "too little spread", default)
-        patch: Patch = Reshape(scale=True)
+        patch: Patch = Reshape(location=False, scale=True)
         if self.summed and too_large:  # a negative binomial widens the larger counts most
             assert isinstance(residuals, LawResiduals)
             patch = Both(patch, Spread(np.log1p(residuals.sensitivity[0] ** 2)))

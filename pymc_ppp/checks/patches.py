@@ -168,8 +168,9 @@ class GroupSpread:
 
 @dataclass(frozen=True)
 class Reshape:
-    """Jones and Pewsey's sinh–arcsinh law, with a free location and any of its other parameters."""
+    """Jones and Pewsey's sinh–arcsinh law, with some of its parameters free."""
 
+    location: bool = True
     scale: bool = False
     skew: bool = False
     tails: bool = False
@@ -177,9 +178,9 @@ class Reshape:
     def fit(self, intervals: Intervals) -> tuple[float, Intervals]:
         shaped = self.skew or self.tails
         mean, (low, high), weights = _representatives(intervals)
-        centre = np.average(mean, weights=weights)
+        centre = np.average(mean, weights=weights) * self.location
         spread = np.sqrt(np.average((mean - centre) ** 2, weights=weights) + 1e-2)
-        free = np.array([True, self.scale or shaped, self.skew, self.tails])
+        free = np.array([self.location, self.scale or shaped, self.skew, self.tails])
         start = np.array([centre, np.log(spread) * free[1], 0, 0])
 
         def loss(values: Array) -> tuple[float, Array]:

@@ -114,7 +114,9 @@ def _numbers(column: Array) -> Array | None:
 def _columns(given: Any, what: str, response: Response) -> Iterator[tuple[str | None, Array, bool]]:
     """Each column's name and entries, and whether it is categorical. A matrix gives several."""
     variable, constants = response.variable, response.fit.constants
-    for label, item in _listed(given, variable.data, constants):
+    for label, item in _listed(given, variable.data, {*response.columns, *response.fit.observed}):
+        if isinstance(item, str) and item not in response.columns:
+            item = response.fit.observed.get(item, item)
         array = as_labelled(item, what, variable.data, constants)
         categorical = isinstance(getattr(item, "dtype", array.dtype), pd.CategoricalDtype)
         shared = shared_dims(array, variable.data, any_name=True).values()
@@ -128,14 +130,13 @@ def _columns(given: Any, what: str, response: Response) -> Iterator[tuple[str | 
             yield f"{label or array.name or what}[{key}]", column, False
 
 
-def _listed(given: Any, data: xr.DataArray, constants: xr.Dataset) -> list[tuple[str | None, Any]]:
+def _listed(given: Any, data: xr.DataArray, known: set[Any]) -> list[tuple[str | None, Any]]:
     if given is None:
         return []
     if isinstance(given, Mapping | pd.DataFrame):
         return [(str(name), given[name]) for name in given]
     if not isinstance(given, list | tuple):
         return [(None, given)]
-    known = {*constants.variables, *data.coords, *data.dims}
     as_long = len(given) in (data.size, *data.shape)
     labels = as_long and not all(isinstance(item, str) and item in known for item in given)
     if labels and not any(np.ndim(item) for item in given):

@@ -2,6 +2,7 @@
 
 from pymc_ppp.models.protocol import Likelihood
 
+DISPERSED = ("NegativeBinomial", "nbinom", "BetaBinomial", "betabinom")
 # By a part of the family's name, in PyMC and in SciPy. Later rows override earlier ones.
 CURES: dict[tuple[str, ...], dict[str, str]] = {
     ("Binomial", "binom"): {
@@ -9,7 +10,7 @@ CURES: dict[tuple[str, ...], dict[str, str]] = {
         "underdispersion": "look at the numbers of trials, and for trials that are not independent",
         "extra zeros": "try a zero-inflated binomial likelihood",
     },
-    ("NegativeBinomial", "nbinom", "BetaBinomial", "betabinom"): {
+    DISPERSED: {
         "overdispersion": "let the dispersion parameter depend on a predictor, or widen its prior",
         "underdispersion": "widen the prior of the dispersion parameter, or let it vary",
         "count spread": "let the dispersion parameter depend on {x}",
@@ -35,6 +36,11 @@ CURES: dict[tuple[str, ...], dict[str, str]] = {
         "light tails": "try a likelihood with a free shape, such as a Weibull or Gamma",
     },
 }
+
+
+def has_dispersion(likelihood: Likelihood) -> bool:
+    """Whether a family of counts fits its own dispersion."""
+    return any(part in likelihood.family for part in DISPERSED)
 
 
 def cures_of(likelihood: Likelihood) -> dict[str, str]:

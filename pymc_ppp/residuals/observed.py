@@ -8,7 +8,7 @@ import numpy as np
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.engine.response import Predictive, Response
-from pymc_ppp.residuals.advice import cures_of
+from pymc_ppp.residuals.advice import cures_of, has_dispersion
 from pymc_ppp.residuals.residuals import LawResiduals, normal_scores
 from pymc_ppp.residuals.source import Source
 
@@ -39,6 +39,7 @@ def observed_sources(
         design,
         partial(_residuals, y, likelihood.normal, likelihood.support_size),
         likelihood.kind,
+        emphasis={"scale": 0.05} if has_dispersion(likelihood) else {},
         cures=cures_of(likelihood),
         quantile=0.5 if atoms else 0.75,
         fitted=has_own_fitted(law.location()[0], design),

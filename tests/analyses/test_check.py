@@ -52,13 +52,15 @@ def test_checks_match_the_classical_tests():
     )
 
 
-@pytest.mark.parametrize("name", RIGHT)
-def test_false_alarms_are_held_on_right_models_sorted_by_the_response(name):
-    rng, scenario = np.random.default_rng(0), RIGHT[name]._replace(size=min(RIGHT[name].size, 40))
-    reports = [
-        ppp.check(scenario.fit(rng, 16), model=scenario.model, random_seed=0) for _ in range(25)
-    ]
-    assert within_level([report.p_corrected for report in reports], 0.05)
+def test_false_alarms_are_held_on_right_models_sorted_by_the_response():
+    """At a true rate of 10%, 480 runs would pass this less than once in a hundred times."""
+    rng, alarms = np.random.default_rng(0), 0
+    for scenario in RIGHT.values():
+        scenario = scenario._replace(size=min(scenario.size, 30))
+        for _ in range(80):
+            fit = scenario.fit(rng, 8)
+            alarms += ppp.check(fit, model=scenario.model, random_seed=rng).verdict == "misfit"
+    assert alarms <= 32
 
 
 @pytest.mark.parametrize("name", [*WRONG, *FURTHER])
