@@ -12,7 +12,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 
-from pymc_ppp.models.protocol import Level, Prior, Structure
+from pymc_ppp.models.structure import Level, Prior, Structure
 from pymc_ppp.models.pymc.data import ModelData
 from pymc_ppp.models.pymc.graph.conditional import Conditional, condition
 from pymc_ppp.models.pymc.graph.program import evaluate, is_fixed, value_sources
@@ -80,7 +80,6 @@ class _Reader:
                 prior.parameters,
                 level_law(prior, shape),
                 children=tuple(child.name for child in children),
-                is_series=type(prior.rv.owner.op).__name__ in VECTOR_FAMILIES[2:],
             )
         if not prior.inputs and not prior.conditioned:
             given, spec = scalar_law(prior.rv, prior, shape)

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_ppp.core.tails import Array
 from pymc_ppp.models.latent import Autoregressive, Correlated, ZeroSum, independent
-from pymc_ppp.models.protocol import LevelLaw
+from pymc_ppp.models.structure import LevelLaw
 from pymc_ppp.models.pymc.graph.conditional import Conditional
 from pymc_ppp.models.pymc.graph.program import Program
 from pymc_ppp.models.pymc.law import ConditionalLaw
