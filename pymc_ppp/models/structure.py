@@ -62,3 +62,8 @@ class Structure:
     """The others, each with the reason."""
     formula: bool = False
     """The model is written as a formula, so advice can name a term."""
+
+    @property
+    def variables(self) -> set[str]:
+        levels = (level.variable for level in self.levels)
+        return {*levels, *(prior.name for prior in self.priors), *self.unread}

@@ -1,0 +1,1 @@
+"""The residuals of a hierarchical model's levels."""

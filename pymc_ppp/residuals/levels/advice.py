@@ -1,0 +1,46 @@
+"""Cures for a level's faults. They speak of its prior, where a check's own speak of a likelihood."""
+
+from pymc_ppp.residuals.levels.design import Groups
+
+
+def level_cures(groups: Groups, *, formula: bool) -> dict[str, str]:
+    """By the fault's name. With ``formula``, each names the term to add, where there is one."""
+    name = groups.level.name.replace("{", "{{").replace("}", "}}")
+    prior = f"the steps of {name}" if groups.term.is_series else name
+    heavy = f"give {prior} a Student-t prior"
+    skewed = f"look for a missing predictor of {name}, or give {prior} a skewed prior"
+    clustered = f"look for a missing grouping of {name}, or give {prior} a mixture prior"
+    cures = {
+        "shift": f"give {prior} a free mean, or widen the prior of the one that it has",
+        "outlier": f"look at its data, or {heavy}",
+        "heavy tails": heavy,
+        "right skew": skewed,
+        "left skew": skewed,
+        "light tails": clustered,
+        "clusters": clustered,
+        "trend": f"add {{x}} as a predictor of {name}",
+        "curvature": f"add a quadratic term in {{x}} to the mean of {name}",
+        "smooth": f"add a spline in {{x}} to the mean of {name}",
+        "interaction": f"add {{x}}:{{w}} to the mean of {name}",
+        "spread": f"let the scale of {name} depend on {{x}}",
+        "group means": f"let the mean of {name} differ by {{g}}",
+        "group spreads": f"give {name} a scale for each {{g}}",
+        "group slopes": f"let the slope of {{x}} in the mean of {name} differ by {{g}}",
+        "serial": f"give {name} an autoregressive prior",
+        "spatial": f"give {name} a spatial prior, such as a Gaussian process or an ICAR",
+    }
+    if groups.term.is_series:
+        cures["serial"] = f"give {name} an autoregressive prior of a higher order"
+    if not formula:
+        return cures
+    # Bambi names a level "slope|factor". Its predictors enter as products with that slope.
+    slope = name.partition("|")[0] if not groups.is_intercept else "1"
+    times = "" if slope == "1" else f"{slope}:"
+    return cures | {
+        "trend": f"add the term {times}{{x}} to the formula",
+        "curvature": f"add the term {times}I({{x}} ** 2) to the formula",
+        "smooth": f"add the term {times}bs({{x}}, df=5) to the formula",
+        "interaction": f"add the term {times}{{x}}:{{w}} to the formula",
+        "group means": f"add the term ({slope} | {{g}}) to the formula",
+        "group slopes": f"add the term ({times}{{x}} | {{g}}) to the formula",
+    }
