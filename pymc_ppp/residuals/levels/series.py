@@ -33,7 +33,7 @@ class SeriesResiduals(Residuals):
 
     @once
     def z(self) -> Array:  # type: ignore[override]
-        return self._kept(linalg.solve_banded((len(self.root) - 1, 0), self.root, self.steps))
+        return self._errors(self.steps)
 
     @once
     def smoothed(self) -> Array:
@@ -42,6 +42,14 @@ class SeriesResiduals(Residuals):
         backward = linalg.cholesky_banded([diagonal[::-1], np.roll(beside[::-1], -1)], lower=True)
         variance = self.root[0] ** 2 + backward[0, ::-1] ** 2 - diagonal
         return self._kept(linalg.cho_solve_banded((self.root, True), self.steps) * variance**0.5)
+
+    def trace(self, step: int) -> Array:
+        """What a jump at one of the kept steps adds to the first draw's residuals."""
+        jump = np.arange(len(self.steps)) == self.kept[step]
+        return self._errors(jump.astype(float))[0]
+
+    def _errors(self, steps: Array) -> Array:
+        return self._kept(linalg.solve_banded((len(self.root) - 1, 0), self.root, steps))
 
     def _kept(self, values: Array) -> Array:
         return np.where(self.valid, values.reshape(len(self.valid), -1)[:, self.kept], np.nan)
