@@ -1,0 +1,72 @@
+"""The levels and priors that a user declares, as functions that return SciPy distributions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from graphlib import TopologicalSorter
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_ppp.core.options import listing
+from pymc_ppp.fit.arguments import required_names
+from pymc_ppp.fit.source import Fit
+from pymc_ppp.models.latent import independent
+from pymc_ppp.models.protocol import Likelihood
+from pymc_ppp.models.scipy import scipy_likelihood
+from pymc_ppp.models.structure import Level, Prior, Structure
+
+Functions = Mapping[str, Callable[..., Any]]
+
+
+def with_declared(likelihood: Likelihood, functions: Functions, fit: Fit) -> Likelihood:
+    """With the structure of the functions that are for latent variables, to be read later."""
+    latent = {name: function for name, function in functions.items() if name not in fit.observed}
+    if unknown := [name for name in latent if name not in fit.parameters]:
+        raise ValueError(
+            f"model= has a function for {listing(unknown)}, which the fit neither observes nor "
+            f"draws. It holds: {listing([*fit.observed, *fit.parameters])}."
+        )
+    return replace(likelihood, structure=partial(_structure, likelihood, latent, fit))
+
+
+def _structure(likelihood: Likelihood, functions: Functions, fit: Fit) -> Structure:
+    parents = {name: set(required_names(functions[name])) & set(functions) for name in functions}
+    laws = {name: _law(functions[name], fit, name) for name in functions}
+    levels, priors, unread = [], [], {}
+    for name in TopologicalSorter(parents).static_order():
+        law, draws = laws[name], fit.parameters[name].transpose(*fit.sample_dims, ...)
+        users = [x.parameters[name] for x in (likelihood, *laws.values()) if name in x.parameters]
+        if not law.has_tails or law.kind != "continuous":
+            unread[name] = "its prior is not of independent, continuous values"
+        elif any(_own_dims(used, fit) != _own_dims(draws, fit) for used in users):
+            unread[name] = "its dimensions are in another order than those that it feeds"
+        elif np.prod(law.shape) > 1 and (law.parameters or _is_standard(law)):
+            given = partial(independent, law.given, law.normal)
+            children = tuple(child for child in functions if name in parents[child])
+            levels.append(Level(name, name, draws, law.parameters, given, children))
+        elif not law.parameters:
+            priors.append(Prior(name, draws, law.given, law.has_moments))
+        else:
+            unread[name] = "it is a single value with a learned prior"
+    return Structure(tuple(levels), tuple(priors), unread)
+
+
+def _law(function: Callable[..., Any], fit: Fit, name: str) -> Likelihood:
+    """A latent variable's prior is read as the likelihood of its first draw."""
+    first = fit.parameters[name].isel(dict.fromkeys(fit.sample_dims, 0), drop=True)
+    law = scipy_likelihood(function, fit.with_groups(observed_data=xr.Dataset({name: first})), name)
+    return law
+
+
+def _own_dims(draws: xr.DataArray, fit: Fit) -> list[Any]:
+    return [dim for dim in draws.dims if dim not in fit.sample_dims]
+
+
+def _is_standard(law: Likelihood) -> bool:
+    """Whether it is the prior of a non-centred level's offsets."""
+    if not law.normal:
+        return False
+    mean, variance = law.given({}, 1).moments()
+    return bool((mean == 0).all() and (variance == 1).all())
