@@ -21,6 +21,7 @@ from pymc_ppp.engine.request import notes_of, require_whole_weights, responses_o
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
 from pymc_ppp.residuals.registry import all_sources
+from pymc_ppp.residuals.selection import observed_names, selected
 from pymc_ppp.residuals.source import Source
 from pymc_ppp.residuals.table import residual_table
 from pymc_ppp.results.pvalues import (
@@ -86,7 +87,9 @@ def check(
         Two or three coordinates for each observation, given like ``covariates``.
     alpha : float
         The false-alarm rate.
-    var_names, filter_vars, coords, data_pairs, group, sample_dims, random_seed, progressbar
+    var_names, filter_vars : optional
+        As in ArviZ. They may name levels, and parameters whose priors are to be checked.
+    coords, data_pairs, group, sample_dims, random_seed, progressbar
         As in :func:`pvalue`.
 
     Returns
@@ -109,12 +112,15 @@ def check(
     require_level("alpha", alpha)
     settings = Settings(seed=seed_of(random_seed), progressbar=progressbar)
     with open_fit(data, group, sample_dims) as fit:
-        responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs)
+        names = observed_names(fit, var_names, filter_vars)
+        responses = responses_of(fit, model, names, None, coords, data_pairs)
         require_whole_weights(responses)
         designs = [
             design_of(response, Declared(by, covariates, order, space)) for response in responses
         ]
         owners, unchecked = all_sources(responses, designs)
+        owners, left_out = selected(owners, var_names, filter_vars)
+        unchecked += [f"{joined(left_out)}, which var_names leaves out"] if left_out else []
         shares = _shares(owners, alpha, unchecked)
         variables: dict[str, xr.Dataset] = {}
         for number, response in enumerate(responses):
@@ -151,6 +157,7 @@ def check(
         examined(list(shares)),
         tuple(dict.fromkeys([*unchecked, *unexamined(designs, list(owners), list(shares))])),
         sum(design.size for design in designs),
+        tuple(name for name in variables if name not in fit.observed),
     )
 
 
@@ -210,7 +217,8 @@ def _explained(
     found: dict[Check, Diagnosis] = {}
     tables: dict[str, xr.Dataset] = {}
     for source, response in owners.items():
-        if source in rows or source.name not in tables:
+        tabled = source.name not in tables and "prior" not in source.emphasis
+        if source in rows or tabled:
             count = (
                 np.clip(EXPLAINED_VALUES // len(response.variable.values), 6, 24)
                 if source in rows
@@ -218,7 +226,7 @@ def _explained(
             )
             with np.errstate(all="ignore"):
                 residuals = source.at(response.spread(int(count), source.inputs, seed))
-            tables.setdefault(source.name, residual_table(source, residuals))
+            tables |= {source.name: residual_table(source, residuals)} if tabled else {}
             found |= diagnoses(rows[source], residuals) if source in rows else {}
     return found, tables
 

@@ -29,7 +29,8 @@ def _used(checks: Iterable[Check]) -> set[str | None]:
 
 def examined(checks: Sequence[Check]) -> tuple[str, ...]:
     """For each variable, its size and what it was compared with."""
-    clauses = []
+    priors = [check.source.name for check in checks if check.topic == "prior"]
+    clauses, checks = [], [check for check in checks if check.topic != "prior"]
     for name in dict.fromkeys(check.source.name for check in checks):
         own = [check for check in checks if check.source.name == name]
         source, used = own[0].source, _used(own)
@@ -37,6 +38,8 @@ def examined(checks: Sequence[Check]) -> tuple[str, ...]:
         against = joined(x for design in designs for x in _offered(design) if x in used)
         size = f"{source.size:,} {source.noun}{'s' * (source.size != 1)}"
         clauses.append(f"{name} ({size})" + (f" against {against}" if against else ""))
+    if priors:
+        clauses.append(f"the prior{'s' * (len(priors) > 1)} of {joined(priors)}")
     return tuple(clauses)
 
 

@@ -55,7 +55,7 @@ class ExcessZeros(_OfZeros):
         assert isinstance(residuals, LawResiduals)
         evidence, zero = frequencies_of(residuals), residuals.y[0] == 0
         fault = f"{'more' if too_large else 'fewer'} zeros than the model expects, "
-        fault += _against_expected(zero, residuals.chance(0))
+        fault += against_expected(zero, residuals.chance(0))
         if too_large:
             cure = self.cure("extra zeros", "try a zero-inflated or hurdle likelihood")
             return Finding(fault, cure, evidence, ExtraZeros(zero))
@@ -103,7 +103,7 @@ class ZerosTrend(_OfZeros):
         x = self.source.design.standardised(name)
         high = x > np.median(x) if (x > np.median(x)).any() else x == x.max()
         fault = f"the zeros {'rise' if too_large else 'fall'} with {name} more than the model's, "
-        fault += f"and its upper half has {_against_expected(zero[high], chance[:, high])}"
+        fault += f"and its upper half has {against_expected(zero[high], chance[:, high])}"
         cure = "try a hurdle or zero-inflated likelihood whose share of zeros depends on {x}"
         excess = (zero - chance[0]) / np.sqrt(np.mean(chance[0] * (1 - chance[0])))
         evidence = Scatter.of(name, self.source.design.covariates[name], excess)
@@ -141,7 +141,7 @@ class CountFrequencies(OneSided):
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         assert isinstance(residuals, LawResiduals)
         value = SMALL_COUNTS[np.median(self._tails(residuals), axis=0).argmin()]
-        seen = _against_expected(residuals.y[0] == value, residuals.chance(value))
+        seen = against_expected(residuals.y[0] == value, residuals.chance(value))
         cure = self.cure(
             "frequencies", "look for rounding or heaping in the data, or try a mixture"
         )
@@ -157,15 +157,15 @@ def _odds(residuals: LawResiduals, value: int, pattern: Array | float = 1.0) -> 
     return Odds(edges, residuals.y[0] == value, pattern)
 
 
-def _expected_range(chance: Array) -> tuple[int, int]:
+def expected_range(chance: Array) -> tuple[int, int]:
     """About 95% of the predictive law of how many of the (draws, values) events happen."""
     totals = chance.sum(axis=1)
     reach = 2 * np.sqrt((chance * (1 - chance)).sum(axis=1).mean() + totals.var())
     return max(0, round(totals.mean() - reach)), round(totals.mean() + reach)
 
 
-def _against_expected(seen: Array, chance: Array) -> str:
-    low, high = _expected_range(chance)
+def against_expected(seen: Array, chance: Array) -> str:
+    low, high = expected_range(chance)
     return f"{seen.sum():,} where it expects {low:,}" + (f" to {high:,}" if high > low else "")
 
 
@@ -178,7 +178,7 @@ def frequencies_of(residuals: Residuals) -> Frequencies:
     edges = np.unique(np.floor([0, *spaced, *np.quantile(residuals.location[0], [0.1, 0.5, 0.9])]))
     cumulative = residuals.law.cdf(edges.reshape(-1, 1, 1))
     chances = np.diff(cumulative, axis=0, prepend=0, append=1).clip(0, 1)
-    ranges = [_expected_range(np.broadcast_to(p, (len(p), len(y)))) for p in chances]
+    ranges = [expected_range(np.broadcast_to(p, (len(p), len(y)))) for p in chances]
     firsts = np.append(0, edges + 1)
     labels = [
         f"{a:.0f}" if a == b else f"{a:.0f}–{b:.0f}" for a, b in zip(firsts, edges, strict=False)

@@ -84,7 +84,8 @@ class ItemSlopes(_OfItems):
         seen = counts > 0
 
         def standardised(table: Array) -> Array:
-            centred = seen * (table - (seen * table).sum(1, keepdims=True) / seen.sum(0).clip(min=1))
+            means = (seen * table).sum(axis=1, keepdims=True) / seen.sum(axis=0).clip(min=1)
+            centred = seen * (table - means)
             lengths = np.linalg.norm(centred, axis=1, keepdims=True)
             return centred / np.where(lengths > 1e-9 * np.abs(table).max(), lengths, np.inf)
 
@@ -93,7 +94,7 @@ class ItemSlopes(_OfItems):
 
     def _scores(self, residuals: Residuals) -> Array:
         """Less their mean, which a wide prior on the persons' effects would move."""
-        scores = np.vecdot(self._abilities(residuals), self.table(residuals.z), axis=1)
+        scores = (self._abilities(residuals) * self.table(residuals.z)).sum(axis=1)
         return (scores - scores.mean(axis=1, keepdims=True)) / np.sqrt(1 - 1 / scores.shape[1])
 
     def score(self, residuals: Residuals) -> Pivot:
@@ -146,7 +147,7 @@ class ItemDependence(_OfItems):
         pair = [int(index[worst]) for index in np.triu_indices(len(self.labels), 1)]
         first, second = (f"{items} {label_text(self.labels[item])}" for item in pair)
         fault = f"{first} and {second} depend on each other, with a residual correlation of "
-        cure = f"drop one of them, or give the two an effect that they share for each {self.persons}"
+        cure = f"drop one of them, or give the two a shared effect for each {self.persons}"
         x, y = self.table(residuals.z[:1])[0][:, pair].T
         both = (self.cells[1][:, pair] > 0).all(axis=1)
         evidence = Scatter.of(f"the residual of {first}", x[both], y[both])

@@ -50,7 +50,7 @@ class Jump(OneSided):
 
 @dataclass(frozen=True, eq=False)
 class ZerosAmongOnes(Check):
-    """The zeros among the counts below 2. An effect's scale can absorb their number, but not this."""
+    """The zeros among the counts below 2. An effect's scale absorbs their number, but not this."""
 
     name, topic, share, upper, fewest = "zeros_among_ones", "integrated", 2.5, 0.9, 10
     countable, summed, resolution = False, True, BLURRED_RESOLUTION

@@ -7,9 +7,12 @@ from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.drift import LevelShift, TimeSmooth, TimeTrend
 from pymc_ppp.checks.frequencies import CountFrequencies, ExcessZeros, ZerosTrend
 from pymc_ppp.checks.groups import CrossedMeans, GroupMeans, GroupSlopes, GroupSpreads
+from pymc_ppp.checks.items import ItemDependence, ItemSlopes
+from pymc_ppp.checks.levels import Jump, ZerosAmongOnes
 from pymc_ppp.checks.mean import Curvature, Interaction, Smooth, Trend
 from pymc_ppp.checks.moments import Dispersion, Mean
 from pymc_ppp.checks.outliers import Outliers
+from pymc_ppp.checks.priors import PriorConflict
 from pymc_ppp.checks.replicated import Atom, Replicated
 from pymc_ppp.checks.seasons import Period, Season
 from pymc_ppp.checks.serial import Lags, Serial, Volatility
@@ -26,6 +29,7 @@ CHECKS: list[type[Check]] = [
     *(GroupMeans, GroupSpreads, GroupSlopes, CrossedMeans),
     *(Serial, Lags, Volatility, TimeTrend, TimeSmooth, LevelShift, Season, Period),
     Spatial,
+    *(ItemSlopes, ItemDependence, Jump, ZerosAmongOnes, PriorConflict),
 ]
 
 

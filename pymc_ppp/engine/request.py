@@ -30,7 +30,7 @@ def responses_of(
     fit = with_model_data(model, fit)
     for name in data_pairs:
         require_choice("observed variable in data_pairs", name, fit.observed)
-    names = select_names(fit, var_names, filter_vars)
+    names = select_names(list(fit.observed), var_names, filter_vars)
     if var_names is None:
         names = _checkable(fit, names, model, data_pairs)
     for dim in coords:

@@ -18,6 +18,7 @@ from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.values import Observed
 from pymc_ppp.models.flat import FlatLaw
 from pymc_ppp.models.protocol import Likelihood
+from pymc_ppp.models.structure import Structure
 
 MOST_COLUMNS = 200  # of a constant that is searched for lags
 T = TypeVar("T")
@@ -180,7 +181,8 @@ class Response:
             return Replicator(columns), {"replicates": array}
         columns = Columns.of(self.places, int(np.prod(self.likelihood.shape, dtype=int)))
         inputs: Inputs = {("law", name): it for name, it in self.likelihood.parameters.items()}
-        return Replicator(columns, replace(self.likelihood, parameters={})), inputs
+        bare = replace(self.likelihood, parameters={}, structure=Structure)
+        return Replicator(columns, bare), inputs
 
     def plan(
         self, extra: Inputs, replicated: bool = True

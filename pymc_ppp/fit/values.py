@@ -11,7 +11,6 @@ import xarray as xr
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.align import as_labelled, per_observation
-from pymc_ppp.fit.source import Fit
 
 
 @dataclass(frozen=True)
@@ -42,9 +41,18 @@ class Observed:
         return name, per_observation(labelled, what, self.data)[self.present]
 
 
-def select_names(fit: Fit, var_names: Any, filter_vars: str | None) -> list[str]:
-    """The observed variables that ArviZ's ``var_names`` and ``filter_vars`` ask for."""
-    names = list(fit.observed)
+def matching(pattern: str, names: Sequence[str], filter_vars: str | None) -> list[str]:
+    if filter_vars is None:
+        return [name for name in names if name == pattern]
+    require_choice("filter_vars", filter_vars, ["like", "regex"])
+    regex = pattern if filter_vars == "regex" else re.escape(pattern)
+    return [name for name in names if re.search(regex, name)]
+
+
+def select_names(
+    names: list[str], var_names: Any, filter_vars: str | None, what: str = "observed variable"
+) -> list[str]:
+    """The names that ArviZ's ``var_names`` and ``filter_vars`` ask for."""
     if filter_vars is not None:
         require_choice("filter_vars", filter_vars, ["like", "regex"])
     if var_names is None:
@@ -52,10 +60,8 @@ def select_names(fit: Fit, var_names: Any, filter_vars: str | None) -> list[str]
 
     def matches(pattern: str) -> list[str]:
         if filter_vars is None:
-            require_choice("observed variable", pattern, names)
-            return [pattern]
-        regex = pattern if filter_vars == "regex" else re.escape(pattern)
-        return [name for name in names if re.search(regex, name)]
+            require_choice(what, pattern, names)
+        return matching(pattern, names, filter_vars)
 
     asked: Sequence[str] = [var_names] if isinstance(var_names, str) else list(var_names)
     negated = [text for text in asked if str(text).startswith("~") and text not in names]
@@ -64,7 +70,7 @@ def select_names(fit: Fit, var_names: Any, filter_vars: str | None) -> list[str]
     pool = names if negated and len(negated) == len(asked) else dict.fromkeys(wanted)
     if chosen := [name for name in pool if name not in dropped]:
         return chosen
-    raise ValueError(f"var_names selects no observed variable. Choose from: {listing(names)}.")
+    raise ValueError(f"var_names selects no {what}. Choose from: {listing(names)}.")
 
 
 def variable_of(data: xr.DataArray, coords: Mapping[str, Any]) -> Observed:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from pymc_ppp.models.formula import columns_of, groupings_of, has_priors_from_re
 from pymc_ppp.models.protocol import Grouping, Law, Likelihood
 from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
 from pymc_ppp.models.pymc.structure.predictors import distinct
+from pymc_ppp.models.structure import Structure
 
 Shifts: TypeAlias = dict[str, dict[str, Array]]  # by intercept and common term, its columns' means
 
@@ -52,8 +54,27 @@ def bambi_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, L
         inner = pymc_likelihoods(model.backend.model, fit, names)
         found = {name: _described(inner[name], model, slice(None)) for name in names}
     return {
-        name: replace(found[name], given=Recentred(found[name].given, shifts)) for name in names
+        name: replace(
+            likelihood,
+            given=Recentred(likelihood.given, shifts),
+            structure=cache(partial(_structure, likelihood, shifts, len(fit.sample_dims))),
+        )
+        for name, likelihood in found.items()
     }
+
+
+def _structure(likelihood: Likelihood, shifts: Shifts, leading: int) -> Structure:
+    """An intercept's prior is that of the intercept that was sampled."""
+    structure, priors = likelihood.structure(), []
+    for prior in structure.priors:
+        if prior.name in shifts:
+            names = prior.name, *shifts[prior.name]
+            terms = {name: likelihood.parameters[name] for name in names}
+            values = {name: x.values.reshape(-1, *x.shape[leading:]) for name, x in terms.items()}
+            sampled = shifted(values, {prior.name: shifts[prior.name]})[prior.name]
+            prior = replace(prior, draws=prior.draws.copy(data=sampled.reshape(prior.draws.shape)))
+        priors.append(prior)
+    return replace(structure, priors=tuple(priors), formula=True)
 
 
 def with_data_columns(model: Any, fit: Fit) -> Fit:

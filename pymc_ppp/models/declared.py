@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -28,7 +28,7 @@ def with_declared(likelihood: Likelihood, functions: Functions, fit: Fit) -> Lik
             f"model= has a function for {listing(unknown)}, which the fit neither observes nor "
             f"draws. It holds: {listing([*fit.observed, *fit.parameters])}."
         )
-    return replace(likelihood, structure=partial(_structure, likelihood, latent, fit))
+    return replace(likelihood, structure=cache(partial(_structure, likelihood, latent, fit)))
 
 
 def _structure(likelihood: Likelihood, functions: Functions, fit: Fit) -> Structure:
@@ -56,8 +56,7 @@ def _structure(likelihood: Likelihood, functions: Functions, fit: Fit) -> Struct
 def _law(function: Callable[..., Any], fit: Fit, name: str) -> Likelihood:
     """A latent variable's prior is read as the likelihood of its first draw."""
     first = fit.parameters[name].isel(dict.fromkeys(fit.sample_dims, 0), drop=True)
-    law = scipy_likelihood(function, fit.with_groups(observed_data=xr.Dataset({name: first})), name)
-    return law
+    return scipy_likelihood(function, fit.with_groups(observed_data=first.to_dataset()), name)
 
 
 def _own_dims(draws: xr.DataArray, fit: Fit) -> list[Any]:

@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.distributions.family import Kind
+from pymc_ppp.models.structure import Structure
 
 
 class Law(Protocol):
@@ -98,6 +99,8 @@ class Likelihood(Traits):
     """Columns that feed the parameters and broadcast to ``shape``: no bounds, no indices."""
     groupings: Mapping[str, Grouping] = field(default_factory=dict)
     """The groups that have parameters of their own, by the name that a user would give them."""
+    structure: Callable[[], Structure] = Structure
+    """Reads the levels and the fixed priors above it, when it is first called."""
     categories: tuple[str, ...] = ()
     """The label of each code of a categorical response, where the model has them."""
     row_weights: Array | None = None

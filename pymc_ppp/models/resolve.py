@@ -6,6 +6,7 @@ from typing import Any
 
 from pymc_ppp.core.options import listing
 from pymc_ppp.fit.source import Fit
+from pymc_ppp.models.declared import with_declared
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.scipy import scipy_likelihood
 from pymc_ppp.models.support import within_support
@@ -70,4 +71,5 @@ def _read(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Likelihood]:
             f"The observed variables are {listing(names)}, and each needs its own function. "
             "Pass model={name: function, ...}, or choose one with var_names=."
         )
-    return {name: scipy_likelihood(functions[name], fit, name) for name in names}
+    found = {name: scipy_likelihood(functions[name], fit, name) for name in names}
+    return {name: with_declared(found[name], functions, fit) for name in names}

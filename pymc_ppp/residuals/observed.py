@@ -1,6 +1,6 @@
 """The quantile residuals of an observed variable whose values have an order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -37,7 +37,7 @@ def observed_sources(
     yield Source(
         response.variable,
         design,
-        partial(_residuals, y, likelihood.normal, likelihood.support_size),
+        residuals_of(response),
         likelihood.kind,
         emphasis={"scale": 0.05} if has_dispersion(likelihood) else {},
         cures=cures_of(likelihood),
@@ -50,11 +50,18 @@ def observed_sources(
     )
 
 
+def residuals_of(response: Response) -> Callable[[Predictive], LawResiduals]:
+    """From a batch of draws to the data's residuals, which the levels share."""
+    likelihood, y = response.likelihood, response.variable.values[None]
+    assert likelihood is not None
+    return partial(_residuals, y, likelihood.normal, likelihood.support_size)
+
+
 def _residuals(
     y: Array, normal: bool, support_size: int | None, predictive: Predictive
 ) -> LawResiduals:
-    rng = predictive.batch.rng
-    return LawResiduals(predictive.law, y, rng, normal=normal, support_size=support_size)
+    build = partial(LawResiduals, normal=normal, support_size=support_size)
+    return predictive.shared(_residuals, lambda: build(predictive.law, y, predictive.batch.rng))
 
 
 def has_own_fitted(fitted: Array, design: Design) -> bool:

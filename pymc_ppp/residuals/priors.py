@@ -11,7 +11,6 @@ from pymc_ppp.design.design import Design
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.fit.values import Observed
 from pymc_ppp.models.protocol import Law
-from pymc_ppp.models.structure import Prior
 from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source
 
@@ -21,7 +20,9 @@ ORDINARY = 3  # prior sds from the prior's mean
 FAR = 0.01  # a tail above this can fail no check
 
 
-def prior_sources(response: Response, design: Design, others: Sequence[Response]) -> Iterator[Source]:
+def prior_sources(
+    response: Response, design: Design, others: Sequence[Response]
+) -> Iterator[Source]:
     """The priors split one share. One that feeds several observed variables goes with the first."""
     if response.likelihood is None or response.fit.is_prior:
         return
@@ -46,12 +47,12 @@ def prior_sources(response: Response, design: Design, others: Sequence[Response]
 class PriorResiduals(Residuals):
     """Signed Normal scores that are no larger than standard ones. ``location`` is the prior's."""
 
-    def __init__(self, z: Array, rng: np.random.Generator, location: Array, values: Array):
+    def __init__(self, z: Array, rng: np.random.Generator, location: Array, values: Array) -> None:
         super().__init__(z, rng, location)
         self.values = values
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Conflict:
     """A draw's two-sided tail, raised wherever the prior is merely wide.
 
@@ -76,7 +77,9 @@ class _Conflict:
         if (tail < FAR).any():
             tail = np.maximum(tail, self._ordinariness(law, values))
         z = np.copysign(special.ndtri(tail.clip(TINY, 1) / 2), below - above)
-        flat = (np.broadcast_to(x, values.shape).reshape(len(z), -1) for x in (law.location(), values))
+        flat = (
+            np.broadcast_to(x, values.shape).reshape(len(z), -1) for x in (law.location(), values)
+        )
         return PriorResiduals(z.reshape(len(z), -1), predictive.batch.rng, *flat)
 
     def _ordinariness(self, law: Law, values: Array) -> Array:

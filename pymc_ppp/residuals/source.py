@@ -15,7 +15,7 @@ from pymc_ppp.residuals.residuals import Residuals
 
 Topic: TypeAlias = Literal[
     "location", "scale", "shape", "outliers", "frequencies", "mean", "spread", "groups", "time",
-    "space", "dependence", "prior",
+    "space", "dependence", "prior", "integrated",
 ]  # fmt: skip
 
 

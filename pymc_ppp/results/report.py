@@ -63,6 +63,8 @@ class Report(Result):
         What was checked; and what was not, with the argument that would add it.
     observations : int
         How many observed values were checked.
+    latent : tuple of str
+        The variables that are levels, or parameters whose priors were checked.
     """
 
     verdict: str
@@ -76,6 +78,7 @@ class Report(Result):
     examined: tuple[str, ...] = ()
     unexamined: tuple[str, ...] = ()
     observations: int = 0
+    latent: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lines", tuple(Line(*line) for line in self.lines))
@@ -93,8 +96,11 @@ class Report(Result):
     @property
     def findings(self) -> tuple[str, ...]:
         """Each cause in words, with its size and what to try, the largest gain first."""
-        several = len(self.checks.variables) > 1
-        return tuple(f"{line.variable}: " * several + line.finding for line in self.causes)
+        observed = set(self.checks.variables) - set(self.latent)  # the others name themselves
+        named = observed if len(observed) > 1 else ()
+        return tuple(
+            f"{line.variable}: " * (line.variable in named) + line.finding for line in self.causes
+        )
 
     def summary(self) -> pd.DataFrame:
         """One row for each check, the failed ones first. ``p_adjusted`` allows for the battery."""

@@ -1,25 +1,27 @@
 """The likelihoods of a PyMC model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from pymc_ppp.core.caveats import Caveat
-from pymc_ppp.core.tails import Array, Tails
-from pymc_ppp.distributions.family import Part
+from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.pymc.alignment import Alignment, not_the_fits
 from pymc_ppp.models.pymc.data import ModelData
 from pymc_ppp.models.pymc.graph.conditional import Conditional, condition, shapes_differ
 from pymc_ppp.models.pymc.graph.program import Program, evaluate, is_fixed, value_sources
+from pymc_ppp.models.pymc.law import ConditionalLaw
 from pymc_ppp.models.pymc.parsing.families import read
-from pymc_ppp.models.pymc.parsing.specification import LawParameters, ValueAt
+from pymc_ppp.models.pymc.parsing.specification import LawParameters
 from pymc_ppp.models.pymc.provenance import strangers_caveat
 from pymc_ppp.models.pymc.structure.groupings import find_groupings
+from pymc_ppp.models.pymc.structure.levels import read_structure
 from pymc_ppp.models.pymc.structure.predictors import distinct, find_predictors
 from pymc_ppp.models.pymc.structure.routes import Upstream
 
@@ -44,53 +46,6 @@ def pymc_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Li
         ) from error
     caveats = _caveats(model) + strangers_caveat(model, fit, model_data.alignment)
     return {name: replace(it, caveats=caveats) for name, it in found.items()}
-
-
-@dataclass(frozen=True)
-class BatchLaw:
-    """A law over the data's shape. Overflow at the edges is expected, so NumPy stays quiet."""
-
-    part: Part
-    size: tuple[int, ...]
-
-    @np.errstate(all="ignore")
-    def simulate(self, rng: np.random.Generator) -> Array:
-        return self.part.draw(rng, self.size)
-
-    @np.errstate(all="ignore")
-    def tails(self, y: Array) -> Tails:
-        return self.part.tails(np.asarray(y, float))
-
-    @np.errstate(all="ignore")
-    def cdf(self, y: Array) -> Array:
-        return self.part.cdf(np.asarray(y, float))
-
-    @np.errstate(all="ignore")
-    def log_density(self, y: Array) -> Array:
-        return self.part.log_density(np.asarray(y, float))
-
-    @np.errstate(all="ignore")
-    def moments(self) -> tuple[Array, Array]:
-        return self.part.moments()
-
-    @np.errstate(all="ignore")
-    def location(self) -> Array:
-        return self.part.location()
-
-
-@dataclass(frozen=True)
-class ConditionalLaw:
-    """From a batch of draws to their law."""
-
-    names: list[str]
-    program: Program
-    build: Callable[[ValueAt], Part]
-    shape: tuple[int, ...]
-
-    @np.errstate(all="ignore")
-    def __call__(self, values: Mapping[str, Array], draws: int) -> BatchLaw:
-        arrays = self.program([values[name] for name in self.names])
-        return BatchLaw(self.build(arrays.__getitem__), (draws, *self.shape))
 
 
 def _likelihood(name: str, model_data: ModelData) -> Likelihood:
@@ -121,6 +76,7 @@ def _likelihood(name: str, model_data: ModelData) -> Likelihood:
         conditioned=conditional.conditioned or _uses(wanted.fitted, conditional.own_data),
         predictors=distinct([*predictors, *wanted.columns], y),
         groupings=find_groupings(upstream, name, y.shape),
+        structure=cache(partial(read_structure, response.rv, model_data)),
     )
 
 

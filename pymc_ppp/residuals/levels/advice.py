@@ -1,4 +1,4 @@
-"""Cures for a level's faults. They speak of its prior, where a check's own speak of a likelihood."""
+"""Cures for a level's faults. They speak of its prior, and not of a likelihood."""
 
 from pymc_ppp.residuals.levels.design import Groups
 

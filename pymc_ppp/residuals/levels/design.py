@@ -29,7 +29,7 @@ def is_nested(fine: Array, coarse: Array) -> bool:
 class Groups:
     """The ``kept`` effects of a term, and the values in each one's group."""
 
-    def __init__(self, level: Level, term: Term, kept: Array, design: Design):
+    def __init__(self, level: Level, term: Term, kept: Array, design: Design) -> None:
         self.level, self.term, self.kept, self.data = level, term, kept, design
         places = np.full(term.cells.size + 1, -1)
         places[kept] = np.arange(len(kept))
@@ -107,7 +107,8 @@ class Groups:
 
     def _means(self, column: Array) -> Array:
         rows = self.rows[np.isfinite(column[self.rows])]
-        sums, counts = (np.bincount(self.codes[rows], x, len(self.kept)) for x in (column[rows], None))
+        sums = np.bincount(self.codes[rows], column[rows], len(self.kept))
+        counts = np.bincount(self.codes[rows], minlength=len(self.kept))
         return sums / np.where(counts, counts, np.nan)
 
     def _time(self, labels: pd.Index) -> Time | None:

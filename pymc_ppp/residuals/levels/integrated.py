@@ -1,7 +1,7 @@
 """Counts that each have an effect of their own, under the law with that effect integrated out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -20,15 +20,17 @@ SPACING = 0.8  # of the nodes, in sds of the effect
 NODES = SPACING * np.arange(-6, 7)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class IntegratedSource(Source):
     """Its residuals are ``IntegratedResiduals``."""
 
 
 class IntegratedResiduals(Residuals):
-    """The data's own residuals, with the integrated law's chances of a zero and of a one."""
+    """The integrated law's chances of a zero and of a one. Its z is only a blank."""
 
-    def __init__(self, hierarchy: Hierarchy, variable: str, codes: Array, predictive: Predictive):
+    def __init__(
+        self, hierarchy: Hierarchy, variable: str, codes: Array, predictive: Predictive
+    ) -> None:
         super().__init__(np.zeros((predictive.size, len(codes))), predictive.batch.rng)
         self.prior = hierarchy.prior(predictive, variable)
         self.variable, self.codes, self.predictive = variable, codes, predictive
@@ -49,7 +51,12 @@ class IntegratedResiduals(Residuals):
 
 
 def integrated_sources(
-    response: Response, level: Level, term: Term, prior: LevelLaw, hierarchy: Hierarchy, inputs: Inputs
+    response: Response,
+    level: Level,
+    term: Term,
+    prior: LevelLaw,
+    hierarchy: Hierarchy,
+    inputs: Inputs,
 ) -> Iterator[Source | Unchecked]:
     """For a term with an effect for each value."""
     likelihood, y = response.likelihood, response.variable.values

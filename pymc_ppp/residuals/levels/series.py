@@ -22,7 +22,7 @@ LEAST_INFORMATION = 1e-6  # a time with no data is seen with this much, through 
 class SeriesResiduals(Residuals):
     """One-step-ahead errors of (draws, series, steps) values with this banded covariance."""
 
-    def __init__(self, steps: Array, bands: Array, kept: Array, rng: np.random.Generator):
+    def __init__(self, steps: Array, bands: Array, kept: Array, rng: np.random.Generator) -> None:
         super().__init__(None, rng)
         self.valid = np.isfinite(steps + bands.sum(axis=0)).all(axis=(1, 2))[:, None]
         self.kept, self.steps = kept, np.where(self.valid[..., None], steps, 0).ravel()
@@ -55,7 +55,7 @@ class SeriesResiduals(Residuals):
         return np.where(self.valid, values.reshape(len(self.valid), -1)[:, self.kept], np.nan)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Series:
     """From a batch of draws to the residuals of a term that runs through time."""
 
@@ -73,13 +73,15 @@ class Series:
         variances = 1 / np.maximum(information, LEAST_INFORMATION)
         noise = rng.standard_normal(seen.shape) * np.sqrt(variances)
         errors = np.where(seen, rotation.sums(z) * variances, noise).reshape(shape)
-        own, variances = self.rotator.own(predictive, self.term).reshape(shape), variances.reshape(shape)
+        own = self.rotator.own(predictive, self.term).reshape(shape)
+        variances = variances.reshape(shape)
         if self.term.summed is not None:  # the path starts at 0, with no error
             own, errors, variances = np.pad([own, errors, variances], [(0, 0)] * 3 + [(1, 0)])
         weights = self._filter(predictive)
         order, length = len(weights) - 1, own.shape[-1]
         lagged = [slice(order - lag, length - lag) for lag in range(order + 1)]
-        steps = own[..., order:] + sum(b * errors[..., at] for b, at in zip(weights, lagged, strict=True))
+        filtered = (weights[lag] * errors[..., lagged[lag]] for lag in range(order + 1))
+        steps = own[..., order:] + sum(filtered)
         bands = np.zeros((order + 1, *steps.shape))
         bands[0] = 1
         for gap, band in enumerate(bands):
@@ -96,5 +98,6 @@ class Series:
         *series, length = self.term.shape
         order = prior.lags.shape[-1]
         lags = np.broadcast_to(prior.lags, (predictive.size, *series, order))
-        lags = lags.reshape(predictive.size, -1, order)[:, self.term.cells[..., 0].ravel() // length]
-        return np.concatenate([np.ones_like(lags[..., :1]), -lags], axis=-1).transpose(2, 0, 1)[..., None]
+        own = self.term.cells[..., 0].ravel() // length
+        lags = np.moveaxis(lags.reshape(predictive.size, -1, order)[:, own], -1, 0)
+        return np.concatenate([np.ones_like(lags[:1]), -lags])[..., None]

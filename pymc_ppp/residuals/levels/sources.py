@@ -36,7 +36,7 @@ EMPHASIS: dict[Topic, float] = {
 FULL_SHARES = 2  # more terms than this split the shares of so many
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SeriesSource(Source):
     """A latent series of order 1, whose residuals are ``SeriesResiduals``."""
 
@@ -66,7 +66,7 @@ def level_sources(
 
 
 class _Reader:
-    def __init__(self, response: Response, design: Design, structure: Structure):
+    def __init__(self, response: Response, design: Design, structure: Structure) -> None:
         likelihood = response.likelihood
         assert likelihood is not None
         self.response, self.likelihood = response, likelihood

@@ -5,7 +5,7 @@ functions alike. A wrong answer would cost power, and never validity.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -37,11 +37,11 @@ class Term:
     summed: int | None = None
     """The axis along which the effects reach the data as cumulative sums."""
     is_series: bool = False
-    codes: Array = np.zeros(0, int)  # noqa: RUF009
+    codes: Array = field(default_factory=lambda: np.zeros(0, int))
     """Each value's effect, among the flattened ``cells``; −1 for none."""
     moves: Moved = "density"
     """What it changes in the values' laws."""
-    changes: Array = np.zeros(0)  # noqa: RUF009
+    changes: Array = field(default_factory=lambda: np.zeros(0))
     """By how much, at the first draw."""
 
     def shift(self, chosen: Array | bool = True) -> dict[str, Array]:
@@ -84,7 +84,7 @@ def _layouts(variable: str, shape: tuple[int, ...], is_series: bool) -> Iterator
 
 
 def _traced(term: Term, hierarchy: Hierarchy, probe: Predictive, response: Response) -> Term | None:
-    """Each value's effect, one binary digit at a time: the value moves with all or none of a half."""
+    """Each value's effect, a binary digit at a time: half the effects move it fully, or not."""
     y, rest = response.variable.values[None], hierarchy.law(probe, {})
     for moves in _visible(response):
         start = _reading(rest, moves, y)
@@ -114,7 +114,12 @@ def _traced(term: Term, hierarchy: Hierarchy, probe: Predictive, response: Respo
 def _visible(response: Response) -> list[Moved]:
     likelihood = response.likelihood
     assert likelihood is not None
-    scalar = likelihood.has_tails and likelihood.kind in ("continuous", "count", "binary", "ordered")
+    scalar = likelihood.has_tails and likelihood.kind in (
+        "continuous",
+        "count",
+        "binary",
+        "ordered",
+    )
     able: dict[Moved, bool] = {
         "location": scalar,
         "spread": scalar and likelihood.has_moments,

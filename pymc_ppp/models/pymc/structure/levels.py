@@ -1,7 +1,6 @@
 """Which of a PyMC model's free variables are levels, and which have fixed priors."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -10,14 +9,13 @@ import xarray as xr
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.elemwise import DimShuffle
 
-from pymc_ppp.models.structure import Level, Prior, Structure
 from pymc_ppp.models.pymc.data import ModelData
 from pymc_ppp.models.pymc.graph.conditional import Conditional, condition
 from pymc_ppp.models.pymc.graph.program import evaluate, is_fixed, value_sources
 from pymc_ppp.models.pymc.structure.priors import Unreadable, level_law, scalar_law
 from pymc_ppp.models.pymc.structure.routes import SHAPE_ONLY
+from pymc_ppp.models.structure import Level, Prior, Structure
 
 # The families with a location, and its place among their parameters. The scale comes next.
 LOCATIONS = dict.fromkeys(["normal", "laplace", "cauchy", "logistic", "gumbel"], 0) | {"t": 1}

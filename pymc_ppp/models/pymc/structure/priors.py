@@ -9,12 +9,12 @@ from pytensor.graph.basic import Variable
 
 from pymc_ppp.core.tails import Array
 from pymc_ppp.models.latent import Autoregressive, Correlated, ZeroSum, independent
-from pymc_ppp.models.structure import LevelLaw
 from pymc_ppp.models.pymc.graph.conditional import Conditional
 from pymc_ppp.models.pymc.graph.program import Program
 from pymc_ppp.models.pymc.law import ConditionalLaw
 from pymc_ppp.models.pymc.parsing.families import read
 from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec
+from pymc_ppp.models.structure import LevelLaw
 
 MOST_CORRELATED = 10  # a longer Normal vector is a field, and not one group's effects
 
@@ -28,7 +28,8 @@ def scalar_law(
 ) -> tuple[ConditionalLaw, LawSpec]:
     """The law of independent, continuous values, whose parameters come from the prior's inputs."""
     if getattr(rv.owner.op, "ndim_supp", 0):
-        raise Unreadable(f"its prior is a {type(rv.owner.op).__name__.strip('_').removesuffix('RV')}")
+        family = type(rv.owner.op).__name__.strip("_").removesuffix("RV")
+        raise Unreadable(f"its {family} prior is a joint one")
     if not rv.dtype.startswith("float"):
         raise Unreadable("it is discrete")
     wanted = LawParameters(prior.inputs, prior.first_draw, shape)
@@ -64,7 +65,9 @@ def level_law(
 class _Built:
     """A law made from the values of a few graphs."""
 
-    def __init__(self, law: Callable[..., LevelLaw], prior: Conditional, graphs: list[Variable]):
+    def __init__(
+        self, law: Callable[..., LevelLaw], prior: Conditional, graphs: list[Variable]
+    ) -> None:
         self.law, self.names = law, list(prior.parameters)
         self.program = Program(prior.inputs, graphs)
 
@@ -75,7 +78,7 @@ class _Built:
 class _Series:
     def __init__(
         self, step: Variable, lags: Variable, prior: Conditional, shape: tuple[int, ...], order: int
-    ):
+    ) -> None:
         given, spec = scalar_law(step, prior, (shape[-1] - order, *shape[:-1]))
         self.innovations = partial(independent, given, spec.normal)
         self.names = list(prior.parameters)
