@@ -26,7 +26,8 @@ class PriorConflict(OneSided):
             yield cls(source)
 
     def score(self, residuals: Residuals) -> Pivot:
-        return least(2 * special.ndtr(-np.abs(residuals.z)))
+        sizes = np.abs(residuals.z)
+        return least(2 * special.ndtr(-sizes))._replace(statistic=sizes.max(axis=1))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         assert isinstance(residuals, PriorResiduals)
