@@ -101,7 +101,8 @@ def _heading(report: Report, lines: list[Line]) -> str:
 def _panels(report: Report, lines: list[Line], labeller: Any) -> Iterator[Panel]:
     labels = [_label(report, line, labeller) for line in lines]
     yield _overview(lines, labels, report.alpha)
-    for name in list(dict.fromkeys(line.variable for line in lines))[:MOST_VARIABLES]:
+    tabled = dict.fromkeys(line.variable for line in lines if line.variable in report.residuals)
+    for name in list(tabled)[:MOST_VARIABLES]:
         yield from _residuals(report, name, labeller.make_label_flat(name, {}, {}))
     failed = [(line, label) for line, label in zip(lines, labels, strict=True) if line.finding]
     for number, (line, label) in enumerate(failed[:MOST_EXPLAINED], 1):
