@@ -1,5 +1,6 @@
 """A copy of the user's model whose observed data can be swapped, and its compiled functions."""
 
+import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,20 +9,27 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 from pymc.pytensorf import compile as compile_function
 from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.compile import SharedVariable
-from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 
 from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
+from pymc_ppp.models.compat import MINIBATCH, rebuilt_model
 from pymc_ppp.models.pymc.data import ModelData
-from pymc_ppp.models.pymc.graph.lowering import lowered
-from pymc_ppp.models.pymc.graph.program import Program, evaluate
+from pymc_ppp.models.pymc.graph.lowering import all_the_data, labelled_like, lowered
+from pymc_ppp.models.pymc.graph.program import Program, evaluate, rebuild
 
 Values = dict[str, Array]
 MOST_PRIOR_DRAWS = 1000
+
+
+def no_prior_reference(reason: str) -> ValueError:
+    return ValueError(
+        f"Reference data cannot come from the prior: {reason}. Use reference='posterior'."
+    )
 
 
 class SwappableModel:
@@ -35,11 +43,20 @@ class SwappableModel:
                 "Add it as a pm.Deterministic, or compute it inside the statistic."
             )
         self._names, self._from_prior = list(names), from_prior
-        self._data = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        self._data = {rv.name: _shared(model.rvs_to_values[rv]) for rv in model.observed_RVs}
         starts = [_unconstrained(model, rv) for rv in model.free_RVs]
         self._start = _Forward(model.free_RVs, starts)
         self._simulate = _Forward([] if from_prior else model.free_RVs, starts + model.observed_RVs)
         self._constrain = _constraining(model, names, list(self._data.values()))
+        if from_prior:
+            self._require_sampler()
+
+    def _require_sampler(self) -> None:
+        try:
+            with contextlib.suppress(ValueError):  # one wild draw, which a refit would report
+                self._simulate({}, 0)
+        except NotImplementedError as error:
+            raise no_prior_reference("some prior has a density but no sampler") from error
 
     @property
     def has_observed_parent(self) -> bool:
@@ -73,8 +90,8 @@ class SwappableModel:
         """The wanted variables at ``(draws, ...)`` points of the sampler."""
         inputs = [points[x.name] for x in self.model.value_vars]
         n_draws = len(inputs[0])
-        inputs += [np.broadcast_to(it, (n_draws, *it.shape)) for it in self.data.values()]
-        outputs = (np.broadcast_to(it, (n_draws, *it.shape[1:])) for it in self._constrain(inputs))
+        inputs += [np.broadcast_to(y, (n_draws, *y.shape)) for y in self.data.values()]
+        outputs = (np.broadcast_to(x, (n_draws, *x.shape[1:])) for x in self._constrain(inputs))
         return dict(zip(self._names, outputs, strict=True))
 
     def _point(self, values: Sequence[Array]) -> Values:
@@ -86,8 +103,8 @@ class _Forward:
     """Draws the outputs given some of the model's variables. It runs too seldom to optimise."""
 
     def __init__(self, given: Sequence[Any], outputs: Sequence[Any]) -> None:
-        self._inputs = [rv.type(name=rv.name) for rv in given]
-        outputs = clone_replace(list(outputs), dict(zip(given, self._inputs, strict=True)))
+        self._inputs = [_plain(rv) for rv in given]
+        outputs = lowered(outputs, dict(zip(given, self._inputs, strict=True)))
         self._rngs = find_rng_nodes(outputs)
         self._function = compile_function(
             self._inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore", random_seed=0
@@ -110,11 +127,28 @@ def _swappable_copy(model_data: ModelData) -> Any:
     data = {}
     for rv in original.observed_RVs:
         values = evaluate(model_data.held(rv)).astype(rv.dtype)
-        data[rv.name] = pytensor.shared(values, shape=values.shape)
+        data[rv.name] = labelled_like(rv, pytensor.shared(values, shape=values.shape))
     # Chains start at given draws, and pm.observe refuses a model with initial values.
     model.rvs_to_initial_values.update(dict.fromkeys(model.rvs_to_initial_values))
     with warnings.catch_warnings(action="ignore"):  # that the variables are observed already
-        return pm.observe(model, data)
+        return pm.observe(_without_minibatches(model), data)
+
+
+def _without_minibatches(model: Any) -> Any:
+    """Refits see all the data, as a variational fit's minibatches stood for them."""
+    nodes = toposort(model.basic_RVs + model.potentials)
+    if not any(isinstance(node.op, MINIBATCH) for node in nodes):
+        return model
+    return rebuilt_model(model, lambda outputs: rebuild(outputs, {}, all_the_data))
+
+
+def _shared(value: Any) -> Any:
+    """The container of an observed variable's data, inside any labels."""
+    return next(x for x in graph_inputs([value]) if isinstance(x, SharedVariable))
+
+
+def _plain(x: Any) -> Any:
+    return pt.tensor(x.name, dtype=x.dtype, shape=x.type.shape)
 
 
 def _unconstrained(model: Any, rv: Any) -> Any:
@@ -124,7 +158,5 @@ def _unconstrained(model: Any, rv: Any) -> Any:
 
 def _constraining(model: Any, names: Sequence[str], data: Sequence[Any]) -> Program:
     outputs = model.replace_rvs_by_values([model[name] for name in names])
-    inputs = {x: x.type() for x in (*model.value_vars, *data)}
-    shared = [x for x in ancestors(outputs) if isinstance(x, SharedVariable)]
-    constants = {x: x.type.make_constant(x.get_value()) for x in shared}
-    return Program(list(inputs.values()), lowered(outputs, constants | inputs))
+    inputs = {x: _plain(x) for x in (*model.value_vars, *data)}
+    return Program(list(inputs.values()), lowered(outputs, inputs))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.calibration.model import SwappableModel, Values
+from pymc_ppp.calibration.model import SwappableModel, Values, no_prior_reference
 from pymc_ppp.calibration.sampler import WarmSampler
 from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
@@ -16,9 +16,10 @@ from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.bambi import built, intercept_shifts, shifted
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.pymc.alignment import Alignment
-from pymc_ppp.models.pymc.data import ModelData
+from pymc_ppp.models.pymc.data import ModelData, observed_by
 from pymc_ppp.models.pymc.graph.program import Program, rebuild
-from pymc_ppp.models.pymc.likelihood import FLAT_PRIORS, pymc_likelihoods
+from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
+from pymc_ppp.models.pymc.premises import model_caveats
 from pymc_ppp.models.resolve import is_model_of
 
 OFFSET = "_offset"  # Bambi's standardised group effects, which it leaves out of a fit
@@ -44,11 +45,13 @@ class Refitter:
                 "Repeat the rows in the data frame, and fit it without weights."
             )
         moved = [name for key, terms in self._shifts.items() for name in (key, *terms)]
-        names = list(dict.fromkeys([*names, *(n for it in likelihoods for n in it.parameters)]))
+        names = list(
+            dict.fromkeys([*names, *(name for own in likelihoods for name in own.parameters)])
+        )
         names += [name for name in moved if name not in names]
         model_data = ModelData(Alignment(model, fit))
         self._model = SwappableModel(model_data, names, from_prior)
-        self._cells = {name: _cells(name, model_data) for name in fit.observed}
+        self._cells = {name: _cells(name, model_data) for name in observed_by(model, fit.observed)}
         self._observed = fit.observed
         self._dims: dict[str, tuple[Any, ...]] = {}
         labels = {}
@@ -90,7 +93,7 @@ class Refitter:
     def posterior(self, n_draws: int) -> xr.Dataset:
         """The chain's next draws."""
         values = shifted(self._model.constrained(self.sampler.draw(n_draws)), self._shifts, -1)
-        arrays = {name: (self._dims[name], it[np.newaxis]) for name, it in values.items()}
+        arrays = {name: (self._dims[name], draws[np.newaxis]) for name, draws in values.items()}
         count = {"draws": (("chain", "draw"), np.zeros((1, n_draws)))}  # if no parameter is needed
         return xr.Dataset(arrays or count, self._labels)
 
@@ -106,7 +109,7 @@ class Refitter:
         """Likelihoods on the chain's data, if one observed variable feeds another; else none."""
         if not self._model.has_observed_parent:
             return {}
-        data = {name: self._observed[name].copy(data=it) for name, it in self.observed().items()}
+        data = {name: self._observed[name].copy(data=y) for name, y in self.observed().items()}
         fit = replace(fit, groups={**fit.groups, "observed_data": xr.Dataset(data)})
         return pymc_likelihoods(self._model.model, fit, names)
 
@@ -128,12 +131,9 @@ def _require_refittable(model: Any, fit: Fit, from_prior: bool) -> None:
             f"Refits start at the fit's draws, which lack {listing(lacking)}. "
             "Sample with every free variable among the var_names."
         )
-    flat = [rv.name for rv in model.free_RVs if type(rv.owner.op).__name__ in FLAT_PRIORS]
-    if from_prior and (obstacles := flat + [term.name for term in model.potentials]):
-        raise ValueError(
-            f"A flat prior or a Potential cannot be drawn from: {listing(obstacles)}. "
-            "Use reference='posterior'."
-        )
+    caveats = model_caveats(model) if from_prior else ()
+    if obstacles := [caveat.text for caveat in caveats if caveat.status == "unproven"]:
+        raise no_prior_reference("; ".join(obstacles))
 
 
 def _cells(name: str, model_data: ModelData) -> tuple[str, Array]:

@@ -3,7 +3,7 @@
 Importing this imports PyMC. Each item has a test, which fails when a library moves it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +22,10 @@ from pymc.distributions.distribution import DiracDeltaRV, PartialObservedRV
 from pymc.distributions.multivariate import ICARRV
 from pymc.distributions.truncated import TruncatedRV
 from pymc.logprob.abstract import _logcdf
+from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import subtensor
 from pytensor.tensor.elemwise import Elemwise
@@ -96,6 +98,14 @@ def observed_cells(whole: Variable, part: Variable, shape: tuple[int, ...]) -> V
     fill = next(x.owner for x in ancestors([whole]) if x.owner and part in x.owner.inputs)
     sizes, index = fill.inputs[0].owner.inputs[0].owner.inputs, fill.inputs[2:]
     return fill.op(pt.zeros(sizes), pt.ones(shape), *index)
+
+
+def rebuilt_model(model: Any, change: Callable[[list[Variable]], list[Variable]]) -> Any:
+    """A model whose graph has been changed, even in its shapes."""
+    graph, _ = fgraph_from_model(model)
+    changed = FunctionGraph(outputs=change(graph.outputs), clone=False)
+    changed._coords, changed._dim_lengths = graph._coords, graph._dim_lengths
+    return model_from_fgraph(changed)
 
 
 def start_chain(step: Any, rng: np.random.Generator) -> None:

@@ -4,6 +4,7 @@ import bambi as bmb
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytest
 import xarray as xr
 from scipy import special, stats
@@ -153,3 +154,52 @@ def test_what_cannot_be_refitted_is_refused():
         pm.Normal("unsaved")
     with pytest.raises(ValueError, match="lack 'unsaved'"):
         ppp.calibrate(fit, "max", model=model)
+
+
+X = np.linspace(-1, 2, 12)
+Y = 0.5 * X + np.random.default_rng(0).normal(size=12)
+
+
+def with_dims():
+    import pymc.dims as pmd
+
+    mean = pmd.Deterministic("mean", pmd.HalfNormal("b") * pmd.Data("x", X, dims="row"))
+    pmd.Normal("y", mean, 1, observed=pmd.as_xtensor(Y, dims=("row",)), dims="row")
+
+
+def with_minibatches():
+    x, y = pm.Minibatch(pm.Data("x", X, dims="row"), Y, batch_size=3)
+    pm.Normal("y", pm.HalfNormal("b") * x, 1, observed=y, total_size=12)
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+@pytest.mark.parametrize("build", [with_dims, with_minibatches])
+def test_labelled_and_minibatched_models_are_refitted_on_all_their_rows(build):
+    with pm.Model(coords={"row": range(12)}) as model:
+        build()
+    draws = {"b": (SAMPLE, np.full((1, 10), 0.5))}
+    fit = tree(posterior=draws, observed_data={"y": ("row", Y)})
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        refitter, _ = refitter_of(model, fit)
+    refitter.begin({"b": np.array(5.0)}, np.random.default_rng(1))
+    data, precision = refitter.observed()["y"], X @ X + 1
+    draws = refitter.posterior(400)["b"]
+    assert abs(data - 5 * X).max() < 4
+    assert float(draws.mean()) == pytest.approx(X @ data / precision, abs=0.06)
+    assert float(draws.std()) == pytest.approx(precision**-0.5, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda: pm.Uniform("b", -np.inf, np.inf),
+        lambda: pm.CustomDist("b", logp=lambda b: 0 * b),
+        lambda: pm.CustomDist("b", logp=lambda b: -(b**2)),
+    ],
+)
+def test_a_prior_that_cannot_be_drawn_from_is_no_reference(prior):
+    with pm.Model() as model:
+        pm.Normal("y", prior(), observed=Y)
+    fit = tree(posterior={"b": (SAMPLE, np.zeros((1, 10)))}, observed_data={"y": ("row", Y)})
+    with pytest.raises(ValueError, match=r"cannot come from the prior.*reference='posterior'"):
+        refitter_of(model, fit, from_prior=True)

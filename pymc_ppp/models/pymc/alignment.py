@@ -13,12 +13,14 @@ from pymc_ppp.fit.source import Fit
 NUMBERED = re.compile(r".*_dim_(\d+)")  # ArviZ's name for a dimension that the model left unnamed
 
 
-def not_the_fits(difference: str) -> ValueError:
-    """The refusal of a model that did not make this fit."""
-    return ValueError(
-        f"The model is not the fit's: {difference}. Pass the model that was sampled; if "
-        "predictions for new rows went into the fit, redo them with predictions=True."
-    )
+class NotTheFits(ValueError):
+    """The refusal of a model that has been shown not to have made this fit."""
+
+    def __str__(self) -> str:
+        return (
+            f"The model is not the fit's: {self.args[0]}. Pass the model that was sampled; if "
+            "predictions for new rows went into the fit, redo them with predictions=True."
+        )
 
 
 class Alignment:
@@ -37,7 +39,7 @@ class Alignment:
         if ndim == 0 and all(array.sizes[dim] == 1 for dim in own):  # ArviZ pads scalars
             array, own = array.isel(dict.fromkeys(own, 0)), []
         if len(own) != ndim:
-            raise not_the_fits(f"{name!r} has {ndim} dimensions in it, and {len(own)} in the fit")
+            raise NotTheFits(f"{name!r} has {ndim} dimensions in it, and {len(own)} in the fit")
         dims = (*samples, *self._in_order(name, own))
         orders = {dim: order for dim in own if (order := self.order(dim, array)) is not None}
         array = array.isel(orders) if orders else array
@@ -58,7 +60,7 @@ class Alignment:
             found = f"{len(labels):,} labels in the fit's {array.name!r}, not {len(wanted):,}"
         else:
             found = f"other labels in the fit's {array.name!r}: {listing(labels[labels != wanted])}"
-        raise not_the_fits(f"the dimension {dim!r} has {found}")
+        raise NotTheFits(f"the dimension {dim!r} has {found}")
 
     def length(self, dim: str) -> int | None:
         """The length that a dimension had in the fit."""

@@ -1,6 +1,8 @@
 """The data that a model held when it was sampled, and where the fit's values lie in them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -13,7 +15,7 @@ from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.observed import OBSERVED_PART
 from pymc_ppp.models import compat
-from pymc_ppp.models.pymc.alignment import Alignment, not_the_fits
+from pymc_ppp.models.pymc.alignment import Alignment, NotTheFits
 from pymc_ppp.models.pymc.graph.lowering import lowered
 from pymc_ppp.models.pymc.graph.program import as_constant, evaluate, mark_as_data
 
@@ -43,15 +45,24 @@ class ModelData:
         self.incomplete: set[str] = set()
         """The observed variables whose values at the fit's gaps are lost."""
 
+    def observed(self, name: str) -> Variable:
+        """The model's variable for the fit's; if it has gaps, the part that was observed."""
+        for key in (name, name + OBSERVED_PART):
+            if key in self._observed:
+                return self._observed[key]
+        difference = f"observes {listing(self._observed)}, and not {name!r}"
+        if not observed_by(self.model, self.fit.observed):
+            raise NotTheFits(f"it {difference}")
+        raise ValueError(
+            f"The model {difference}. Check that from stored replicates, with no model."
+        )
+
     def response(self, name: str) -> ObservedRV:
         """The named variable, if the model's data are the fit's."""
-        if name in self._observed:
-            rv = self._observed[name]
-            values, cells = self._arranged(name, rv.ndim)
-        elif name + OBSERVED_PART in self._observed:
+        rv = self.observed(name)
+        if rv.name != name:
             return self._imputed(name)
-        else:
-            raise not_the_fits(f"it observes {listing(self._observed)}, and not {name!r}")
+        values, cells = self._arranged(name, rv.ndim)
         _require_same(name, evaluate(self.held(rv)), values)
         return ObservedRV(rv, values, cells)
 
@@ -123,6 +134,12 @@ class ModelData:
         return lowered([graph], {x: self.restored(x) for x in shared})[0]
 
 
+def observed_by(model: Any, names: Iterable[str]) -> list[str]:
+    """Those of a fit's observed variables that a model has."""
+    own = {rv.name for rv in model.observed_RVs}
+    return [name for name in names if own & {name, name + OBSERVED_PART}]
+
+
 def _container(value: Variable) -> Variable:
     """The ``pm.Data`` behind an observed value, which counts reach through a cast."""
     while value.owner and isinstance(getattr(value.owner.op, "scalar_op", None), Cast):
@@ -144,6 +161,6 @@ def _differences(model: Array, fit: Array) -> Array:
 
 def _require_same(name: str, model: Array, fit: Array) -> None:
     if model.shape != fit.shape:
-        raise not_the_fits(f"its {name!r} has shape {model.shape}, and the fit's has {fit.shape}")
+        raise NotTheFits(f"its {name!r} has shape {model.shape}, and the fit's has {fit.shape}")
     if count := _differences(model, fit).sum():
-        raise not_the_fits(f"its data for {name!r} differ in {count:,} of {fit.size:,} values")
+        raise NotTheFits(f"its data for {name!r} differ in {count:,} of {fit.size:,} values")

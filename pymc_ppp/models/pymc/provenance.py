@@ -10,7 +10,7 @@ from pytensor.compile import SharedVariable
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import listing
 from pymc_ppp.fit.source import Fit
-from pymc_ppp.models.pymc.alignment import Alignment, not_the_fits
+from pymc_ppp.models.pymc.alignment import Alignment, NotTheFits
 
 AGREEMENT = 0.01  # of a change in log density; rounding is far below, another model far above
 
@@ -29,16 +29,18 @@ def strangers_caveat(model: Any, fit: Fit, alignment: Alignment) -> tuple[Caveat
     draws = fit.parameters[[rv.name for rv in model.free_RVs]]
     ends = [dict.fromkeys(fit.sample_dims, end) for end in (0, -1)]
     try:
-        theirs = [float(recorded.sel({dim: draws[dim][i] for dim, i in it.items()})) for it in ends]
+        theirs = [
+            float(recorded.sel({dim: draws[dim][i] for dim, i in end.items()})) for end in ends
+        ]
     except KeyError:  # the posterior was relabelled or stacked, and the statistics were not
         return ()
     ours = _log_densities(
-        model, alignment, [draws.isel({k: [i] for k, i in it.items()}) for it in ends]
+        model, alignment, [draws.isel({k: [i] for k, i in end.items()}) for end in ends]
     )
     # Samplers differ in the constant and in the sign.
     gap = abs(abs(ours[0] - ours[1]) - abs(theirs[0] - theirs[1]))
     if gap > AGREEMENT + 1e-5 * abs(theirs[0]):
-        raise not_the_fits(
+        raise NotTheFits(
             f"it does not name {listing(strangers)}, and its log density is not the sampler's"
         )
     return ()
@@ -47,20 +49,20 @@ def strangers_caveat(model: Any, fit: Fit, alignment: Alignment) -> tuple[Caveat
 def _is_as_sampled(model: Any, fit: Fit) -> bool:
     """Whether one gradient sampler moved every variable, on the data that the model holds now."""
     stored: dict[Any, Any] = {**fit.observed, **fit.constants}
-    data = [it for it in model.named_vars.values() if isinstance(it, SharedVariable)]
+    data = [x for x in model.named_vars.values() if isinstance(x, SharedVariable)]
     return (
         not fit.is_prior
         and not model.discrete_value_vars
         and "energy" in fit.group("sample_stats")
         and all(rv.name in fit.parameters for rv in model.free_RVs)
-        and all(np.array_equal(stored.get(it.name, ()), it.get_value()) for it in data)
+        and all(np.array_equal(stored.get(x.name, ()), x.get_value()) for x in data)
     )
 
 
 def _log_densities(model: Any, alignment: Alignment, draws: list[Any]) -> list[float]:
     def point(draw: Any) -> dict[str, Any]:
         values = {rv: alignment.ordered(rv.name, draw[rv.name], rv.ndim) for rv in model.free_RVs}
-        plain = {rv: it.values.reshape(it.shape[it.ndim - rv.ndim :]) for rv, it in values.items()}
+        plain = {rv: x.values.reshape(x.shape[x.ndim - rv.ndim :]) for rv, x in values.items()}
         return make_initial_point_fn(model=model, overrides=plain)(0)
 
     with pytensor.config.change_flags(mode="FAST_COMPILE"):

@@ -3,7 +3,7 @@
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,23 +23,27 @@ LONG = 100  # elements, which PyTensor's Python mode may visit one by one
 class Compiled:
     """Called like a ``Program``. It is compiled at its first call, and again after pickling."""
 
-    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        self.inputs, self.outputs = list(inputs), list(outputs)
+    compiles = True
+
+    def __init__(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any = None
+    ) -> None:
+        self.inputs, self.outputs, self.mode = list(inputs), list(outputs), mode
 
     def __call__(self, values: Iterable[Array]) -> list[Array]:
         typed = [np.asarray(v, x.type.dtype) for x, v in zip(self.inputs, values, strict=True)]
         results = each_draw(self._run, max(map(len, typed), default=1), typed)
         return [
-            result if np.isnan(result).any() else result.astype(working_dtype(x), copy=False)
+            result.astype(np.result_type(result, working_dtype(x)), copy=False)
             for x, result in zip(self.outputs, results, strict=True)
         ]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"inputs": self.inputs, "outputs": self.outputs}
+        return {"inputs": self.inputs, "outputs": self.outputs, "mode": self.mode}
 
     @functools.cached_property
     def _function(self) -> Callable[..., list[Array]]:
-        return function(self.inputs, self.outputs)
+        return function(self.inputs, self.outputs, self.mode)
 
     @np.errstate(all="ignore")
     def _run(self, *values: Array) -> list[Array]:
@@ -47,11 +51,19 @@ class Compiled:
             return self._function(*values)
 
 
-def function(inputs: Sequence[Variable], outputs: Sequence[Variable], **options: Any) -> Any:
+def function(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any = None, **options: Any
+) -> Any:
     """``pytensor.function``, which calls a compiler only where that repays the wait."""
-    options.setdefault("mode", None if _repays_compiling(outputs, inputs) else "FAST_COMPILE")
+    if mode is None and not any(map(_is_slow_in_python, _nodes(outputs, inputs))):
+        mode = "FAST_COMPILE"
     return pytensor.function(
-        list(inputs), list(outputs), on_unused_input="ignore", allow_input_downcast=True, **options
+        list(inputs),
+        list(outputs),
+        mode,
+        on_unused_input="ignore",
+        allow_input_downcast=True,
+        **options,
     )
 
 
@@ -72,8 +84,15 @@ def each_draw(
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 
-def _repays_compiling(outputs: Sequence[Variable], inputs: Sequence[Variable] = ()) -> bool:
-    return any(map(_is_slow_in_python, toposort(outputs, blockers=inputs)))
+def has_loop(outputs: Sequence[Variable]) -> bool:
+    return any(isinstance(node.op, Scan) for node in _nodes(outputs))
+
+
+def _nodes(outputs: Sequence[Variable], inputs: Sequence[Variable] = ()) -> Iterator[Apply]:
+    """Those of a graph, and of the graphs inside its operations."""
+    for node in toposort(outputs, blockers=inputs):
+        yield node
+        yield from _nodes(getattr(getattr(node.op, "core_op", node.op), "inner_outputs", []))
 
 
 def _is_slow_in_python(node: Apply) -> bool:
@@ -82,4 +101,4 @@ def _is_slow_in_python(node: Apply) -> bool:
     if isinstance(op, Elemwise):
         return math.prod(filter(None, node.outputs[0].type.shape)) > LONG
     is_own = type(op).perform.__module__.partition(".")[0] not in ("pytensor", "pymc")
-    return isinstance(op, Scan) or is_own or _repays_compiling(getattr(op, "inner_outputs", []))
+    return isinstance(op, Scan) or is_own

@@ -1,5 +1,7 @@
 """An observed variable's graph, cut at its parents: draws go in, and data are constants."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +16,11 @@ from pytensor.tensor.random.type import RandomType
 from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.source import PARAMETER_GROUPS
-from pymc_ppp.models.pymc.alignment import not_the_fits
+from pymc_ppp.models.compat import MINIBATCH
+from pymc_ppp.models.pymc.alignment import NotTheFits
 from pymc_ppp.models.pymc.data import ModelData
 from pymc_ppp.models.pymc.graph.lowering import lowered
-from pymc_ppp.models.pymc.graph.program import Program, evaluate, is_uncertain
+from pymc_ppp.models.pymc.graph.program import Program, by_pytensor, evaluate, is_uncertain
 
 AGREEMENT = 1e-3  # of a stored Deterministic with its recomputed value, relative to its size
 
@@ -34,6 +37,13 @@ class Conditional:
     own_data: list[Variable]
     """The constants that hold this variable's own observations."""
 
+    def end_draws(self, sample_dims: tuple[str, ...]) -> list[Array]:
+        """The first draw and the last; or the first alone, where another would cost a chunk."""
+        if any(values.chunks for values in self.parameters.values()):
+            return self.first_draw
+        last = (_draw(values, sample_dims, -1) for values in self.parameters.values())
+        return [np.concatenate(ends) for ends in zip(self.first_draw, last, strict=True)]
+
 
 def condition(rv: Variable, model_data: ModelData) -> Conditional:
     """Put the fit's draws and data in the place of everything that the model would supply."""
@@ -41,7 +51,7 @@ def condition(rv: Variable, model_data: ModelData) -> Conditional:
     drawn = _drawn(rv, model_data)
     found = list(ancestors(rv.owner.inputs, blockers=[*drawn, *model.observed_RVs]))
     parameters = {x.name: _parameter(x, model_data) for x in drawn}
-    first = [_first_draw(values, fit.sample_dims) for values in parameters.values()]
+    first = [_draw(values, fit.sample_dims) for values in parameters.values()]
     inputs = [
         pt.tensor(dtype=x.dtype, shape=v.shape[1:]) for x, v in zip(drawn, first, strict=True)
     ]
@@ -50,13 +60,11 @@ def condition(rv: Variable, model_data: ModelData) -> Conditional:
     data = {x: model_data.restored(x) for x in shared if not isinstance(x.type, RandomType)}
     _require_known_order(parameters, model_data)
     stored = [x for x in model.deterministics if x.name in fit.parameters and x not in drawn]
-    stored = [x for x in stored if x in set(found)]
+    stored = [x for x in stored if x in set(found) and not _is_minibatched(x)]
     replacements = dict(zip(drawn, inputs, strict=True)) | held | data
-    try:
+    with naming_failures(rv.name, parameters):
         conditional, *recomputed = lowered([rv, *stored], replacements)
         values = Program(inputs, recomputed)(first)
-    except (ValueError, IndexError, AssertionError) as error:
-        raise shapes_differ(parameters) from error
     if isinstance(conditional.owner.op, RandomVariable) and any(
         map(is_uncertain, conditional.owner.inputs)
     ):
@@ -65,16 +73,36 @@ def condition(rv: Variable, model_data: ModelData) -> Conditional:
             "has no draws of it. Give it a name in the model, in place of .dist()."
         )
     for x, value in zip(stored, values, strict=True):
-        _require_recomputed(x, value, model_data)
+        if not _is_as_stored(x, value, model_data):
+            [value] = by_pytensor(inputs, [recomputed[stored.index(x)]])(first)
+            if not _is_as_stored(x, value, model_data):
+                raise NotTheFits(
+                    f"from the same draws it gives another {x.name!r} than the fit holds"
+                )
     own = ancestors([model.rvs_to_values[rv]]) if rv in model.rvs_to_values else ()
     own_data = [replacements.get(x, x) for x in own if x.owner is None and getattr(x, "ndim", None)]
     return Conditional(conditional, inputs, parameters, first, bool(held), own_data)
 
 
-def shapes_differ(parameters: dict[str, xr.DataArray]) -> ValueError:
-    """The refusal of draws that the model's graph cannot take."""
-    shapes = ", ".join(f"{name!r} {dict(values.sizes)}" for name, values in parameters.items())
-    return not_the_fits(f"its data do not go with the shapes of {shapes or 'the observed values'}")
+@contextmanager
+def naming_failures(name: str, parameters: dict[str, xr.DataArray]) -> Iterator[None]:
+    """A graph that fails may have been given other shapes than it had, but that is not shown."""
+    try:
+        yield
+    except NotTheFits:
+        raise
+    except (ValueError, IndexError, AssertionError, NotImplementedError, TypeError) as error:
+        reason = str(error).partition("\n")[0]
+        shapes = ", ".join(f"{key!r} {dict(values.sizes)}" for key, values in parameters.items())
+        raise ValueError(
+            f"Cannot evaluate {name!r} at the fit's draws of {shapes or 'no parameter'} "
+            f"({reason}). Pass the model with the data that it had when sampled; or store "
+            "replicates with pm.sample_posterior_predictive, and pass no model."
+        ) from error
+
+
+def _is_minibatched(x: Variable) -> bool:
+    return any(v.owner and isinstance(v.owner.op, MINIBATCH) for v in ancestors([x]))
 
 
 def _drawn(rv: Variable, model_data: ModelData) -> list[Variable]:
@@ -104,14 +132,14 @@ def _parameter(x: Variable, model_data: ModelData) -> xr.DataArray:
     values = model_data.alignment.ordered(x.name, model_data.fit.parameters[x.name], x.ndim)
     shape = values.shape[values.ndim - x.ndim :]
     if any(size not in (None, found) for size, found in zip(x.type.shape, shape, strict=True)):
-        raise not_the_fits(f"its {x.name!r} has shape {x.type.shape}, and the fit's has {shape}")
+        raise NotTheFits(f"its {x.name!r} has shape {x.type.shape}, and the fit's has {shape}")
     return values
 
 
-def _first_draw(values: xr.DataArray, sample_dims: tuple[str, ...]) -> Array:
+def _draw(values: xr.DataArray, sample_dims: tuple[str, ...], index: int = 0) -> Array:
     if not all(values.sizes.get(dim, 1) for dim in sample_dims):
         raise ValueError(f"The fit has no draws of {values.name!r}.")
-    return values.isel(dict.fromkeys(sample_dims, 0), missing_dims="ignore").values[None]
+    return values.isel(dict.fromkeys(sample_dims, index), missing_dims="ignore").values[None]
 
 
 def _held(parent: Variable, model_data: ModelData) -> Variable:
@@ -132,18 +160,18 @@ def _require_known_order(parameters: dict[str, xr.DataArray], model_data: ModelD
     for name, values in parameters.items() if model_data.changed_indices else ():
         for dim in (str(dim) for dim in values.dims if dim in alignment.resizable):
             if alignment.order(dim, draws[name]) is not None:
-                raise not_the_fits(
+                raise NotTheFits(
                     f"both {listing(model_data.changed_indices)} and the order of {dim!r} differ"
                 )
 
 
-def _require_recomputed(x: Variable, value: Array, model_data: ModelData) -> None:
+def _is_as_stored(x: Variable, value: Array, model_data: ModelData) -> bool:
     """A stored Deterministic shows whether the model's constants and formula are the fit's."""
     fit = model_data.fit
     stored = fit.parameters[x.name]
     # One draw could cost a whole chunk; and single precision may cancel to nothing.
     if stored.chunks is not None or stored.dtype == np.float32:
-        return
+        return True
     size = stored.isel(dict.fromkeys(fit.sample_dims, 0), missing_dims="ignore").size
     if size != value.size:
         raise ValueError(
@@ -154,12 +182,10 @@ def _require_recomputed(x: Variable, value: Array, model_data: ModelData) -> Non
     try:
         stored = model_data.alignment.ordered(x.name, stored, x.ndim)
     except ValueError:  # overwritten by predictions, and not needed
-        return
-    first = _first_draw(stored, fit.sample_dims).astype(float)
-    if first.shape == value.shape:
-        finite = np.isfinite(first) & np.isfinite(value)
-        first, value = first[finite], value[finite]
-        if (abs(first - value) > AGREEMENT * abs(first).max(initial=1e-6)).any():
-            raise not_the_fits(
-                f"from the same draws it gives another {x.name!r} than the fit holds"
-            )
+        return True
+    first = _draw(stored, fit.sample_dims).astype(float)
+    if first.shape != value.shape:
+        return True
+    finite = np.isfinite(first) & np.isfinite(value)
+    first, value = first[finite], value[finite]
+    return not (abs(first - value) > AGREEMENT * abs(first).max(initial=1e-6)).any()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.basic import out2in
@@ -17,7 +18,7 @@ from scipy import sparse
 
 from pymc_ppp.models import compat
 from pymc_ppp.models.pymc.graph.operations import is_array
-from pymc_ppp.models.pymc.graph.program import rebuild
+from pymc_ppp.models.pymc.graph.program import inlined, rebuild
 
 MOST_PADDING = 4
 
@@ -29,7 +30,9 @@ def is_labelled(x: Variable) -> bool:
 
 def lowered(outputs: Sequence[Variable], tensors: Mapping[Variable, Variable]) -> list[Variable]:
     """A copy of a graph on plain tensors, cut where ``tensors`` stand in for its variables."""
-    copies = rebuild(outputs, {x: _like(x, tensor) for x, tensor in tensors.items()}, _unwrapped)
+    copies = rebuild(
+        outputs, {x: labelled_like(x, tensor) for x, tensor in tensors.items()}, _unwrapped
+    )
     if not any(map(is_labelled, ancestors(copies))):
         return copies
     plain = [x.values if is_labelled(x) else x for x in copies]
@@ -37,7 +40,8 @@ def lowered(outputs: Sequence[Variable], tensors: Mapping[Variable, Variable]) -
     return rewrite_graph(plain, include=[], custom_rewrite=out2in(local_dimshuffle_rv_lift))
 
 
-def _like(x: Variable, tensor: Variable) -> Variable:
+def labelled_like(x: Variable, tensor: Variable) -> Variable:
+    """A tensor with the dimensions of ``x``, if that has any."""
     if not is_labelled(x):
         return tensor
     from pytensor.xtensor import as_xtensor
@@ -46,13 +50,21 @@ def _like(x: Variable, tensor: Variable) -> Variable:
 
 
 def _unwrapped(node: Apply) -> list[Variable]:
-    """A node's outputs, without a Deterministic's copy, and with all the data for a minibatch."""
+    """A node's outputs, without a Deterministic's copy or any other wrapping."""
     is_copy = isinstance(node.op, ViewOp) or isinstance(getattr(node.op, "scalar_op", 0), Identity)
-    if is_copy or isinstance(node.op, compat.MINIBATCH):
-        return node.inputs[: len(node.outputs)]
+    if is_copy:
+        return node.inputs
+    if isinstance(node.op, OpFromGraph) and any(map(is_labelled, node.outputs)):
+        return rebuild(inlined(node), {x: x for x in node.inputs}, _unwrapped)
     if isinstance(node.op, StructuredDot | Dot) and isinstance(node.inputs[0], Constant):
         return _sparse_product(node.inputs[0].data, node.inputs[1]) or node.outputs
-    return node.outputs
+    return all_the_data(node)
+
+
+def all_the_data(node: Apply) -> list[Variable]:
+    """A node's outputs; but for a minibatch, what it was taken from."""
+    is_minibatch = isinstance(node.op, compat.MINIBATCH)
+    return node.inputs[: len(node.outputs)] if is_minibatch else node.outputs
 
 
 def _sparse_product(matrix: Any, dense: Variable) -> list[Variable]:

@@ -31,7 +31,7 @@ from pymc_ppp.models.pymc.graph import linalg
 ELEMENTWISE: dict[type, Callable[..., Array]] = {
     ps.Cast: np.asarray,
     ps.Identity: np.asarray,
-    ps.Second: lambda like, value: np.broadcast_arrays(like, value)[1],
+    ps.Second: lambda like, value: np.broadcast_to(value, np.broadcast(like, value).shape),
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     ps.Softplus: lambda x: np.logaddexp(0, x),
     ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),

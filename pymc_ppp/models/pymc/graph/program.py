@@ -14,7 +14,7 @@ from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import Cast
 from pytensor.scan.op import Scan
@@ -24,11 +24,13 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.models.pymc.graph.compiled import function
+from pymc_ppp.models.compat import operation
+from pymc_ppp.models.pymc.graph.compiled import Compiled, function
 from pymc_ppp.models.pymc.graph.operations import in_numpy, is_array
 from pymc_ppp.models.pymc.graph.steps import Steps, with_draw_axis
 
-REWRITES = ("ShapeOpt", "canonicalize", "stabilize", "specialize")  # later ones only gain speed
+# The stages that can change a value. The others only gain speed.
+REWRITES = ("ShapeOpt", "canonicalize", "stabilize", "specialize", "add_mul_fusion")
 
 
 class Program(Steps):
@@ -39,6 +41,11 @@ class Program(Steps):
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         super().__init__(*rewritten(inputs, outputs))
+
+
+def by_pytensor(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Compiled:
+    """A program that leaves nothing to NumPy."""
+    return Compiled(*rewritten(inputs, outputs))
 
 
 def rewritten(
@@ -97,10 +104,13 @@ def is_random(x: Variable) -> bool:
 
 def value_sources(variables: Sequence[Variable]) -> list[Variable]:
     """The ancestors whose values matter, and not their shapes alone."""
-    shapes = [
-        x for x in ancestors(variables) if x.owner and isinstance(x.owner.op, Shape | Shape_i)
-    ]
-    return list(ancestors(variables, blockers=shapes))
+
+    def used(x: Variable) -> Sequence[Variable]:
+        if x.owner is None or isinstance(x.owner.op, Shape | Shape_i):
+            return ()
+        return x.owner.inputs[1 if operation(x) == "Second" else 0 :][::-1]
+
+    return list(walk(variables, used, bfs=False))
 
 
 def is_uncertain(x: Variable) -> bool:

@@ -62,7 +62,8 @@ class Steps:
 def with_draw_axis(constant: Constant) -> Any:
     if not is_array(constant):
         return [constant.data]
-    return np.asarray(constant.data, working_dtype(constant))[None]
+    values = np.asarray(constant.data, working_dtype(constant))[None]
+    return values.copy() if values.size == 1 else values  # PyTensor locks a scalar under its views
 
 
 def _plan(

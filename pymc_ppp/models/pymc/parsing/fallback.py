@@ -3,10 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pytensor.graph.basic import Variable
 
 from pymc_ppp.distributions.family import Kind
+from pymc_ppp.models.compat import (
+    UNTRUSTED_CDF,
+    CustomDistRV,
+    CustomSymbolicDistRV,
+    distribution_name,
+)
 from pymc_ppp.models.pymc.graph.program import inlined, is_random, is_uncertain, value_sources
 from pymc_ppp.models.pymc.parsing.graph_law import GraphFamily, GraphLaw
 from pymc_ppp.models.pymc.parsing.parameters import operation
@@ -14,8 +19,6 @@ from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec
 
 # Operations that make no atoms, which a continuous law's logcdf would hide.
 SMOOTH = {"Add", "Sub", "Mul", "TrueDiv", "Neg", "Exp", "Log", "Sigmoid", "Sinh", "ArcSinh", "Tanh"}
-# Distributions with atoms, and one whose logcdf is wrong on PyMC 5.
-DISTRUSTED = {"CensoredRV", "_HurdleRV", "DiracDeltaRV", "WaldRV"}
 
 
 def fallback(rv: Variable, wanted: LawParameters) -> LawSpec:
@@ -26,7 +29,7 @@ def fallback(rv: Variable, wanted: LawParameters) -> LawSpec:
     event_ndim = getattr(rv.owner.op, "ndim_supp", 0)
     if not event_ndim and not _is_cellwise(written):
         event_ndim = rv.ndim
-    family = GraphFamily(rv, wanted.inputs, event_ndim, all(map(_keeps_cdf, steps)))
+    family = GraphFamily(rv, wanted, event_ndim, trust_cdf=all(map(_keeps_cdf, steps)))
     places, shape = [wanted.add(x) for x in wanted.inputs], wanted.shape
     if isinstance(rv.owner.op, CustomDistRV) or not event_ndim:
         aligned = [x for x in rv.owner.inputs if getattr(x, "ndim", None) == rv.ndim]
@@ -38,6 +41,7 @@ def fallback(rv: Variable, wanted: LawParameters) -> LawSpec:
         has_tails=family.logcdf is not None,
         has_density=family.logp is not None,
         event_ndim=family.event_ndim,
+        atoms=family.may_jump and not family.discrete,
     )
     if isinstance(rv.owner.op, CustomDistRV) and not spec.has_tails:
         return replace(spec, can_simulate=_can_sample(family, wanted))
@@ -57,7 +61,7 @@ def _is_cellwise(x: Variable) -> bool:
 def _keeps_cdf(x: Variable) -> bool:
     if is_random(x):
         op = getattr(x.owner.op, "base_rv_op", x.owner.op)
-        return type(op).__name__ not in DISTRUSTED
+        return not isinstance(op, UNTRUSTED_CDF)
     sources = [source for source in x.owner.inputs if is_uncertain(source)]
     return operation(x) in SMOOTH and all(source.dtype == x.dtype for source in sources)
 
@@ -65,7 +69,7 @@ def _keeps_cdf(x: Variable) -> bool:
 def _kind(family: GraphFamily, steps: list[Variable]) -> Kind:
     if family.event_ndim:
         return "joint"
-    if any(getattr(x.owner.op, "name", None) == "vonmises" for x in steps):
+    if any(distribution_name(x.owner.op) == "vonmises" for x in steps):
         return "circular"
     return "count" if family.discrete else "continuous"
 

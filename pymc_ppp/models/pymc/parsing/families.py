@@ -6,15 +6,20 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.censored import CensoredRV
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Variable
 
 from pymc_ppp.distributions.composite import Categorical, Mixture, Point
 from pymc_ppp.distributions.family import FamilyLaw
 from pymc_ppp.distributions.restricted import Censored, Truncated
 from pymc_ppp.distributions.transformed import MAPS, Affine, Mapped
+from pymc_ppp.models.compat import (
+    MIXTURES,
+    CensoredRV,
+    CustomDistRV,
+    CustomSymbolicDistRV,
+    TruncatedRV,
+    distribution_name,
+)
 from pymc_ppp.models.pymc.graph.program import evaluate, inlined, is_fixed, is_random, is_uncertain
 from pymc_ppp.models.pymc.parsing.fallback import fallback
 from pymc_ppp.models.pymc.parsing.joint.registry import read_factored
@@ -28,7 +33,6 @@ from pymc_ppp.models.pymc.parsing.parameters import (
 from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec, NotInTable, ValueAt
 
 SUMMED_LEVELS = 300  # moments are summed over a support no larger than this
-MIXTURES = ("MixtureRV", "_HurdleRV")
 
 
 def read(rv: Variable, wanted: LawParameters) -> LawSpec:
@@ -50,7 +54,7 @@ def _tabled(rv: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
     if not is_random(rv):
         return _transformed(rv, wanted, ndim)
     op, inputs = rv.owner.op, rv.owner.inputs
-    if type(op).__name__ in MIXTURES and not op.ndim_supp:
+    if isinstance(op, MIXTURES) and not op.ndim_supp:
         return _mixture(inputs[1], inputs[2:], wanted, ndim)
     if isinstance(op, CensoredRV):
         return _censored(inputs[0], inputs[1], inputs[2], wanted, ndim)
@@ -63,17 +67,20 @@ def _tabled(rv: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
         return replace(spec, family=type(op).__name__) if named else spec
     if isinstance(op, CustomDistRV):
         raise NotInTable
-    if op.name == "categorical":
+    name = distribution_name(op)
+    if name == "categorical":
         return _categorical(inputs[-1], wanted, ndim)
-    if op.name == "diracdelta":
+    if name == "diracdelta":
         return _point(inputs[-1], wanted, ndim)
-    if op.name not in FAMILIES:
+    if name not in FAMILIES:
         return read_factored(rv, wanted, ndim, read)
-    return _family(op.name, op.dist_params(rv.owner), wanted, ndim)
+    return _family(name, op.dist_params(rv.owner), wanted, ndim)
 
 
 def _family(name: str, inputs: Sequence[Variable], wanted: LawParameters, ndim: int) -> LawSpec:
     family, parameters = FAMILIES[name], family_parameters(name, inputs)
+    if len(parameters) != len(family.domains):  # another distribution of the same name
+        raise NotInTable
     bounds = 2 if name == "truncated_normal" else len(parameters)
     places = [wanted.parameter(x, ndim) for x in parameters[:bounds]]
     places += [wanted.bound(x, ndim) for x in parameters[bounds:]]
@@ -100,7 +107,7 @@ def _levels(highest: Variable) -> int | None:
 
 
 def _categorical(p: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
-    place = wanted.parameter(accurate_probabilities(p), ndim + 1)
+    place = wanted.parameter(accurate_probabilities(p, wanted.probe), ndim + 1)
     support_size, ordered = wanted.probe(p).shape[-1], is_ordered(p)
     return LawSpec(
         lambda get: Categorical(get(place)),
@@ -142,9 +149,11 @@ def _mixture(
     sizes = [part.support_size for part in parts if part.support_size]
     support_size = max(sizes) if len(sizes) == len(parts) else None
 
+    axis = len(wanted.shape) + 1  # any outer mixture has taken its own axis out by then
+
     def build(get: ValueAt) -> Mixture:
         def along(k: int) -> ValueAt:
-            return lambda place: get(place).take(k, axis=ndim + 1, mode="clip")
+            return lambda place: get(place).take(k, axis=axis, mode="clip")
 
         built = [part.build(along(k) if stacked else get) for k, part in enumerate(parts)]
         return Mixture(get(place), built, atoms)
@@ -183,7 +192,7 @@ def _truncated(
 ) -> LawSpec:
     if isinstance(rv.owner.op, CustomSymbolicDistRV):
         rv = inlined(rv.owner)[rv.index]
-    if not is_random(rv) or rv.owner.op.name not in FAMILIES:
+    if not is_random(rv) or distribution_name(rv.owner.op) not in FAMILIES:
         raise NotInTable
     base: Any = _tabled(rv, wanted, ndim)
     lower, upper, support_size = (
@@ -232,7 +241,7 @@ def _censored(
 def _transformed(x: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
     """A shift, a rescaling, a rising map or a clip of one random variable."""
     name = operation(x)
-    random = [term for term in x.owner.inputs if is_uncertain(term)] if name else []
+    random = list(dict.fromkeys(filter(is_uncertain, x.owner.inputs))) if name else []
     if len(random) != 1 or random[0].type.broadcastable != x.type.broadcastable:
         raise NotInTable
     leads, others = (
@@ -240,7 +249,11 @@ def _transformed(x: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
         [t for t in x.owner.inputs if t is not random[0]],
     )
     if name == "Clip" and leads:
-        return _censored(random[0], others[0], others[1], wanted, ndim)
+        ends = zip(x.owner.inputs[1:], (-np.inf, np.inf), strict=True)
+        low, high = (pt.constant(none) if end is random[0] else end for end, none in ends)
+        return _censored(random[0], low, high, wanted, ndim)
+    if len(others) != len(x.owner.inputs) - 1:  # it enters twice
+        raise NotInTable
     base = _tabled(random[0], wanted, ndim)
     if name == "Identity":
         return base

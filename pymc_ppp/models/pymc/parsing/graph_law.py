@@ -3,26 +3,30 @@
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.custom import CustomDistRV
 from pymc.pytensorf import collect_default_updates
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.distributions.inversion import quantile
+from pymc_ppp.models import compat
 from pymc_ppp.models.pymc.graph.compiled import PYTENSOR_LOCK, each_draw, function
-from pymc_ppp.models.pymc.graph.program import Program, is_uncertain, rebuild
+from pymc_ppp.models.pymc.graph.program import evaluate, is_uncertain, rebuild
+from pymc_ppp.models.pymc.parsing.atoms import is_counting, lowest_atom
+from pymc_ppp.models.pymc.parsing.specification import LawParameters
 
 Size: TypeAlias = tuple[int, ...]
 
+JUMP = 1e-9  # relative to the distribution function; a smaller one may be rounding
 NO_SAMPLER = (
     "A CustomDist with only a log density cannot be simulated. Give it dist=, random= or logcdf=."
 )
@@ -32,20 +36,33 @@ class GraphFamily:
     """What PyMC can work out about a random variable, as functions of the graph's ``inputs``."""
 
     def __init__(
-        self, rv: Variable, inputs: Sequence[Variable], event_ndim: int, trust_cdf: bool
+        self, rv: Variable, wanted: LawParameters, event_ndim: int, *, trust_cdf: bool
     ) -> None:
-        self.rv, self.inputs = rv, list(inputs)
+        self.rv, self.inputs, self._program = rv, list(wanted.inputs), wanted.program
         self.discrete = not rv.dtype.startswith("float")
-        value = rv.type()
-        logp = _derived(pm.logp, rv, value)
-        self.event_ndim = event_ndim if logp is None else max(event_ndim, rv.ndim - logp.ndim)
+        value = pt.tensor(dtype=rv.dtype, shape=wanted.shape)
+        logp = derived(pm.logp, rv, value)
+        self.event_ndim = event_ndim if logp is None else max(event_ndim, value.ndim - logp.ndim)
         self.logp = self.logcdf = None
         if logp is not None:
-            joint = logp.sum(axis=tuple(range(rv.ndim - self.event_ndim, logp.ndim)))
-            self.logp = Program([value, *inputs], [joint])
+            joint = logp.sum(axis=tuple(range(value.ndim - self.event_ndim, logp.ndim)))
+            self.logp = wanted.program([value, *self.inputs], [joint])
         if logp is not None and trust_cdf and not self.event_ndim:
-            logcdf = _derived(pm.logcdf, rv, value)
-            self.logcdf = None if logcdf is None else Program([value, *inputs], [logcdf])
+            logcdf = derived(compat.logcdf, rv, value)
+            if logcdf is not None:
+                self.logcdf = wanted.program([value, *self.inputs], [logcdf])
+        self.lowest = -np.inf
+        self.may_jump = self.logcdf is not None and isinstance(rv.owner.op, compat.CustomDistRV)
+        if self.may_jump and wanted.data is not None:
+            self._find_atoms(GraphLaw(self, wanted.first_draw, wanted.shape), wanted.data[None])
+
+    @np.errstate(all="ignore")
+    def _find_atoms(self, law: "GraphLaw", y: Array) -> None:
+        def mass(at: Array) -> Array:
+            return np.exp(law.log_density(at))
+
+        self.discrete = self.discrete or is_counting(mass, law.cdf, y)
+        self.lowest = lowest_atom(mass, law.cdf, y)
 
     def sample(self, rng: np.random.Generator, size: Size, values: Sequence[Array]) -> Array:
         """One replicate for each draw."""
@@ -56,7 +73,7 @@ class GraphFamily:
         op = self.rv.owner.op
         if not isinstance(op, RandomVariable) or any(map(is_uncertain, self.rv.owner.inputs)):
             return _compiled_sampler(self.rv, self.inputs)
-        return _numpy_sampler(self.rv, self.inputs)
+        return _numpy_sampler(op, self._program(self.inputs, op.dist_params(self.rv.owner)))
 
 
 class GraphLaw:
@@ -72,12 +89,17 @@ class GraphLaw:
         except NotImplementedError as error:
             if self.family.logcdf is None:
                 raise ValueError(NO_SAMPLER) from error
-        return quantile(self.cdf, 1 - rng.random(size), np.zeros(()), self.family.discrete)
+        u = 1 - rng.random(size)
+        values = quantile(self.cdf, u, np.zeros(()), self.family.discrete)
+        rounded = np.minimum(values.round(9), values)  # bisection stops just short of an atom
+        return np.where(self.cdf(rounded) >= u, rounded, values)
 
     def tails(self, y: Array) -> Tails:
         log_cdf = self._log_cdf(y)
         if not self.family.discrete:
-            return Tails.continuous(np.exp(log_cdf), 0 - np.expm1(log_cdf))
+            cdf, above = np.exp(log_cdf), 0 - np.expm1(log_cdf)
+            jump = self._jump(y, cdf)
+            return Tails(cdf - jump, jump, above) if jump.any() else Tails.continuous(cdf, above)
         return Tails(self.cdf(np.ceil(y) - 1), np.exp(self.log_density(y)), 0 - np.expm1(log_cdf))
 
     def cdf(self, y: Array) -> Array:
@@ -85,7 +107,9 @@ class GraphLaw:
 
     def log_density(self, y: Array) -> Array:
         events = tuple(range(-self.family.event_ndim, 0))
-        impossible = np.isinf(y) | (self.family.discrete & (y > np.floor(y)))
+        impossible = (
+            np.isinf(y) | (y < self.family.lowest) | (self.family.discrete & (y > np.floor(y)))
+        )
         values = np.where(impossible.any(axis=events), -np.inf, self._run(self.family.logp, y))
         return np.where(np.isnan(y).any(axis=events), np.nan, values)
 
@@ -96,11 +120,19 @@ class GraphLaw:
         half = np.full((self.draws, *self.shape), 0.5)
         return quantile(self.cdf, half, np.zeros(()), self.family.discrete)
 
+    def _jump(self, y: Array, cdf: Array) -> Array:
+        if not self.family.may_jump:
+            return np.zeros(())
+        precision = np.finfo(self.family.rv.dtype)
+        jump = cdf - self.cdf(y - np.maximum(abs(y) * precision.eps, np.sqrt(precision.tiny)))
+        return np.where(jump > JUMP * cdf, jump, 0)
+
     def _log_cdf(self, y: Array) -> Array:
         values = self._run(self.family.logcdf, np.floor(y) if self.family.discrete else y)
+        values = np.where(y < self.family.lowest, -np.inf, values)
         return np.where(np.isfinite(y), np.minimum(values, 0), np.log(np.heaviside(y, 0)))
 
-    def _run(self, program: Program | None, y: Array) -> Array:
+    def _run(self, program: Callable[..., list[Array]] | None, y: Array) -> Array:
         """A program at ``y``, with all the axes in front of the data's folded into one."""
         assert program is not None
         full = np.broadcast_shapes(y.shape, (self.draws, *self.shape))
@@ -115,23 +147,33 @@ class GraphLaw:
         return np.broadcast_to(result, (len(y), *shape)).reshape(*front, *shape)
 
 
-def _derived(derive: Callable[..., Variable], rv: Variable, value: Variable) -> Variable | None:
+def derived(derive: Callable[..., Variable], rv: Variable, value: Variable) -> Variable | None:
     """PyMC's logp or logcdf, unless it has none or would sample something to compute it."""
     try:
-        graph = pt.as_tensor(derive(rv, value))
+        graph = pt.as_tensor(derive(_with_plain_constants(rv), value))
     except (NotImplementedError, RuntimeError, TypeError):
         return None
     return None if is_uncertain(graph) else graph
 
 
-def _numpy_sampler(rv: Variable, inputs: list[Variable]) -> Callable[..., Array]:
+def _with_plain_constants(rv: Variable) -> Variable:
+    """Some densities, such as Interpolated's, look into parameters that PyMC has since padded."""
+    if not isinstance(rv.owner.op, RandomVariable):
+        return rv
+    padded = [x for x in rv.owner.inputs if x.owner and isinstance(x.owner.op, DimShuffle)]
+    constants = [
+        x for x in padded if isinstance(x.owner.inputs[0], Constant) and x.owner.inputs[0].ndim
+    ]
+    plain = {x: pt.constant(evaluate(x)) for x in constants}
+    return rv.owner.op.make_node(*(plain.get(x, x) for x in rv.owner.inputs)).outputs[rv.index]
+
+
+def _numpy_sampler(op: Any, program: Callable[..., list[Array]]) -> Callable[..., Array]:
     """The distribution's own NumPy sampler, given the caller's generator."""
-    op = rv.owner.op
-    program = Program(inputs, op.dist_params(rv.owner))
 
     def sample(rng: np.random.Generator, size: Size, values: Sequence[Array]) -> Array:
         parameters, batch = program(values), size[: len(size) - op.ndim_supp]
-        if not isinstance(op, CustomDistRV):  # a user's function is written for one draw
+        if not isinstance(op, compat.CustomDistRV):  # a user's function is written for one draw
             with contextlib.suppress(ValueError):  # some draw is invalid, and is found below
                 return op.rng_fn(rng, *parameters, batch)
 

@@ -1,8 +1,9 @@
 """From the inputs of PyMC's operations to the parameters of the table's families."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import ancestors
@@ -10,12 +11,15 @@ from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import Subtensor
 
+from pymc_ppp.core.tails import Array
 from pymc_ppp.distributions.bounded import BOUNDED
 from pymc_ppp.distributions.discrete import DISCRETE
 from pymc_ppp.distributions.real_line import REAL_LINE
 from pymc_ppp.models.compat import ASSIGNING, INDEXING, operation
+from pymc_ppp.models.pymc.graph.program import is_fixed
 
 FAMILIES = REAL_LINE | BOUNDED | DISCRETE
+ZERO, ONE = pt.constant(0.0), pt.constant(1.0)
 
 
 def _complement(p: Variable) -> Variable:
@@ -44,6 +48,9 @@ ARRANGED: dict[str, Any] = {
     "geometric": _with_complement,
     "t": lambda nu, mu, sigma: (mu, sigma, nu),
     "asymmetriclaplace": lambda b, kappa, mu: (mu, 1 / b, kappa),
+    # PyTensor's own, which have the names of PyMC's but fewer parameters
+    "weibull": lambda alpha, beta=ONE: (alpha, beta),
+    "wald": lambda mu, lam, alpha=ZERO: (mu, lam, alpha),
     "exgaussian": lambda mu, sigma, nu: (mu, sigma, nu / sigma),
 }
 
@@ -77,17 +84,24 @@ def is_ordered(p: Variable) -> bool:
     return _differenced(p) is not None
 
 
-def accurate_probabilities(p: Variable) -> Variable:
-    """OrderedLogistic's probabilities as products, since its differences lose the upper tail."""
+def accurate_probabilities(p: Variable, probe: Callable[[Variable], Array]) -> Variable:
+    """Differences of logistic functions as products, since subtraction loses one of the tails."""
     if p.owner and isinstance(p.owner.op, DimShuffle):
-        return p.owner.op(accurate_probabilities(p.owner.inputs[0]))
+        return p.owner.op(accurate_probabilities(p.owner.inputs[0], probe))
     cumulative = _differenced(p)
     if cumulative is None or not (cumulative.owner and isinstance(cumulative.owner.op, Join)):
         return p
     pieces = [x for x in cumulative.owner.inputs if x.ndim]
-    if list(map(operation, pieces)) != ["Second", "Sigmoid", "Second"]:
+    if len(pieces) != 3 or operation(pieces[1]) != "Sigmoid":
         return p
-    cuts = pieces[1].owner.inputs[0]
+    if not all(is_fixed(end) or operation(end) == "Second" for end in pieces[::2]):
+        return p
+    rises = not probe(pieces[0]).any()  # from 0 to 1, like Pr(Y ≤ k); else it is Pr(Y > k)
+    cuts = pieces[1].owner.inputs[0] * (1 if rises else -1)
     low, high = cuts[..., :-1], cuts[..., 1:]
     inner = pt.sigmoid(high) * pt.sigmoid(-low) * -pt.expm1(low - high)
-    return pt.concatenate([pt.sigmoid(cuts[..., :1]), inner, pt.sigmoid(-cuts[..., -1:])], axis=-1)
+    ends = pt.sigmoid(cuts[..., :1]), pt.sigmoid(-cuts[..., -1:])
+    products = pt.concatenate([ends[0], inner, ends[1]], axis=-1)
+    ours, theirs = probe(products), probe(p)
+    is_same = ours.shape == theirs.shape and np.allclose(ours, theirs, atol=1e-6, equal_nan=True)
+    return products if is_same else p

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
@@ -43,6 +43,10 @@ class LawParameters:
     inputs: Sequence[Variable]
     first_draw: Sequence[Array]
     shape: tuple[int, ...]
+    data: Array | None = None
+    """The observations, with their gaps filled."""
+    program: Callable[..., Any] = Program
+    """What runs a graph."""
     variables: list[Variable] = field(default_factory=list)
     aligned: list[int] = field(default_factory=list)
     """The positions of those whose first axes are the data's."""
@@ -68,4 +72,4 @@ class LawParameters:
 
     def probe(self, x: Variable) -> Array:
         """The value of a variable at the first draw."""
-        return Program(self.inputs, [x])(self.first_draw)[0][0]
+        return self.program(self.inputs, [x])(self.first_draw)[0][0]

@@ -83,7 +83,7 @@ def car(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
 def multinomial(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
     *_, total, p = inputs
     family = "ordered Multinomial" if is_ordered(p) else "Multinomial"
-    return _composition(Multinomial, family, total, accurate_probabilities(p), wanted)
+    return _composition(Multinomial, family, total, accurate_probabilities(p, wanted.probe), wanted)
 
 
 def dirichlet_multinomial(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:

@@ -1,0 +1,137 @@
+"""Checking a law that was read from a graph against the log density that PyMC derives."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_ppp.core.caveats import Caveat
+from pymc_ppp.core.tails import Array
+from pymc_ppp.models.compat import CustomSymbolicDistRV
+from pymc_ppp.models.pymc.alignment import NotTheFits
+from pymc_ppp.models.pymc.graph.compiled import Compiled, each_draw, has_loop
+from pymc_ppp.models.pymc.graph.conditional import Conditional
+from pymc_ppp.models.pymc.graph.program import Program, by_pytensor, inlined, rewritten
+from pymc_ppp.models.pymc.graph.steps import Steps
+from pymc_ppp.models.pymc.law import ConditionalLaw
+from pymc_ppp.models.pymc.parsing.fallback import fallback
+from pymc_ppp.models.pymc.parsing.families import read
+from pymc_ppp.models.pymc.parsing.graph_law import derived
+from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec
+
+TOLERANCE = 0.01  # in the log density of one value, which no check could see
+RELATIVE_TOLERANCE = 1e-4
+ROUNDING = 1e-13  # of a probability that PyMC finds by subtraction
+CANCELLATION = 200  # PyMC subtracts terms that may be this many times a parameter
+MOST_IN_PYTHON = 2000  # elements of one array; PyTensor's Python mode takes microseconds for each
+
+
+class Reading(NamedTuple):
+    """A law as read from a graph."""
+
+    spec: LawSpec
+    given: ConditionalLaw
+    wanted: LawParameters
+    first: list[Array]  # the values of the wanted variables at the first draw
+    caveats: tuple[Caveat, ...] = ()
+
+
+def verified_reading(
+    name: str, conditional: Conditional, y: Array, sample_dims: tuple[str, ...]
+) -> Reading:
+    """Our reading if its log density of the data is PyMC's; or else PyMC's own functions."""
+    rv, inputs, draws = conditional.rv, conditional.inputs, conditional.end_draws(sample_dims)
+    filled = np.where(np.isnan(y), np.nanmax(y, initial=-np.inf), y)
+    wanted = LawParameters(inputs, conditional.first_draw, y.shape, filled)
+    ours = _reading(name, conditional, read(rv, wanted), wanted)
+    spec = ours.spec
+    if not spec.has_density or _is_pymcs(ours, rv, draws, filled):
+        return ours
+    has_dist = isinstance(rv.owner.op, CustomSymbolicDistRV)
+    if has_dist and _is_pymcs(ours, inlined(rv.owner)[rv.index], draws, filled):
+        text = f"the replicates of {name!r} follow its dist, which its logp does not"
+        return ours._replace(caveats=(Caveat("likelihood", "unproven", text),))
+    afresh = LawParameters(inputs, conditional.first_draw, y.shape, filled, by_pytensor)
+    own = fallback(rv, afresh)
+    if own.event_ndim == spec.event_ndim:
+        own = replace(own, kind=spec.kind, support_size=spec.support_size, censoring=spec.censoring)
+    return _reading(name, conditional, own, afresh)._replace(wanted=wanted)
+
+
+def _reading(name: str, conditional: Conditional, spec: LawSpec, wanted: LawParameters) -> Reading:
+    program, shape = Program(conditional.inputs, wanted.variables), wanted.shape
+    first = program(conditional.first_draw)
+    for found in (first[place].shape[1 : len(shape) + 1] for place in wanted.aligned):
+        if any(size not in (1, full) for size, full in zip(found, shape, strict=True)):
+            raise NotTheFits(f"it gives {name!r} the shape {found}, and the fit's is {shape}")
+    given = ConditionalLaw(list(conditional.parameters), program, spec.build, shape)
+    return Reading(spec, given, wanted, first)
+
+
+def _is_pymcs(reading: Reading, rv: Variable, draws: Sequence[Array], y: Array) -> bool:
+    """Whether a reading gives PyMC's log density of ``y``, where there is one to compare."""
+    inputs = reading.wanted.inputs
+    theirs = _log_density(rv, inputs, draws, y)
+    if theirs is None:
+        return True
+    law = reading.given(dict(zip(reading.given.names, draws, strict=True)), len(theirs))
+    largest = max((abs(x[np.isfinite(x)]).max(initial=0) for x in reading.first), default=0)
+    precision = "float32" if any(x.dtype == "float32" for x in (rv, *inputs)) else "float64"
+    tolerance = TOLERANCE + CANCELLATION * float(largest) * float(np.finfo(precision).eps)
+    return _agree(law.log_density(y[None]), theirs, tolerance, joint=reading.spec.event_ndim > 0)
+
+
+def _log_density(
+    rv: Variable, inputs: Sequence[Variable], draws: Sequence[Array], y: Array
+) -> Array | None:
+    """PyMC's, at each draw. None if it has none, or if a loop in it would need a compiler."""
+    value = pt.tensor(dtype=rv.dtype, shape=y.shape)
+    graph = derived(pm.logp, rv, value)
+    if graph is None or has_loop([graph]):
+        return None
+    run = _evaluator([value, *inputs], graph)
+
+    def one(*draw: Array) -> list[Array]:  # a draw at a time, as one may hold a large matrix
+        return [run([x[None] for x in (y, *draw)])[0][0]]
+
+    try:
+        return each_draw(one, max(map(len, draws), default=1), draws)[0]
+    except ValueError:  # both draws are invalid
+        return None
+
+
+def _evaluator(inputs: Sequence[Variable], graph: Variable) -> Steps | Compiled:
+    """PyTensor's Python mode, which owes nothing to our operations, unless it would be slow."""
+    arguments, outputs = rewritten(inputs, [graph])
+    sizes = (math.prod(filter(None, getattr(x.type, "shape", ()))) for x in ancestors(outputs))
+    if max(sizes) > MOST_IN_PYTHON:
+        return Steps(arguments, outputs)
+    return Compiled(arguments, outputs, Mode("py", "minimum_compile"))
+
+
+@np.errstate(all="ignore")
+def _agree(ours: Array, theirs: Array, tolerance: float, *, joint: bool) -> bool:
+    """Whether two ``(draws, ...)`` log densities are the same, up to constants that PyMC drops.
+
+    Where PyMC's is not finite, it has overflowed or the value is impossible: that shows nothing.
+    """
+    ndim = min(ours.ndim, theirs.ndim)
+    summed = (x.sum(axis=tuple(range(ndim, x.ndim))) for x in (ours, theirs))
+    ours, theirs = np.broadcast_arrays(*summed)
+    telling = np.isfinite(theirs) & (ours != np.inf)
+    telling &= ~((ours == -np.inf) | ~telling).all(axis=0)  # outside the support, unnoticed by PyMC
+    gap = np.where(telling, ours - theirs, 0)
+    allowed = tolerance + RELATIVE_TOLERANCE * abs(theirs)
+    is_rounding = (not joint) & (abs(np.exp(ours) - np.exp(theirs)) < ROUNDING)
+    if (~telling | is_rounding | (abs(gap) <= allowed)).all():
+        return True
+    both = telling.all(axis=0)
+    drift, change = (abs(x[0] - x[-1])[both].max(initial=0) for x in (gap, theirs))
+    return bool(drift <= RELATIVE_TOLERANCE * change and (joint or change > 0))
