@@ -20,7 +20,7 @@ from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.request import notes_of, responses_of, seed_of
 from pymc_ppp.fit.source import Fit, open_fit
 from pymc_ppp.models.protocol import Likelihood
-from pymc_ppp.models.resolve import is_model_of, likelihoods_of, model_or_context
+from pymc_ppp.models.resolve import is_model_of, likelihoods_of, model_or_context, modelled
 from pymc_ppp.results.calibration import DATASET, Calibration
 
 REFERENCES = ("posterior", "prior")
@@ -135,7 +135,7 @@ def calibrate(
     refitter.tune(starts[0], target_accept, rng.spawn(1)[0])
     targets, longest = np.where(wanted, observed.value, np.nan), longest_chain(datasets)
     job = ReferenceJob(refitter, light, strata, question, targets, longest)
-    notes = notes_of(responses, var_names) + _warnings(caveats)
+    notes = notes_of(responses, var_names) + _warnings(caveats, reference)
     notes += _disagreement(observed, job.pilot(rng))
     items = [(number, starts[number % len(starts)]) for number in range(datasets)]
     refits = run_all(job, items, executor, progressbar)
@@ -172,7 +172,7 @@ def _require_room(rows: int, datasets: int) -> None:
 
 def _simulable_likelihoods(model: Any, fit: Fit) -> list[Likelihood]:
     """Those of all observed variables, checked or not: reference data replace them all."""
-    likelihoods = likelihoods_of(model, fit, list(fit.observed))
+    likelihoods = likelihoods_of(model, fit, modelled(model, list(fit.observed)))
     for name, likelihood in likelihoods.items():
         if likelihood.bounds_from_data:
             raise ValueError(
@@ -184,10 +184,14 @@ def _simulable_likelihoods(model: Any, fit: Fit) -> list[Likelihood]:
     return list(likelihoods.values())
 
 
-def _warnings(caveats: Sequence[Caveat]) -> list[str]:
-    """A flat prior does a posterior reference no harm, but the other caveats carry over."""
+def _warnings(caveats: Sequence[Caveat], reference: str) -> list[str]:
+    """A doubtful prior does a posterior reference no harm, but the other caveats carry over."""
     doubts = [doubt for doubt in caveats if doubt.status == "unproven" and doubt.premise != "prior"]
-    return [f"Take care: {caveat.text}." for caveat in doubts]
+    priors = [doubt for doubt in caveats if doubt.premise == "prior" and reference == "prior"]
+    return [
+        *(f"Take care: {caveat.text}." for caveat in doubts),
+        *(f"Assumed: {caveat.text}." for caveat in priors),
+    ]
 
 
 def _wanted_tails(variables: Mapping[str, xr.Dataset]) -> Array:

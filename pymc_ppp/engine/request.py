@@ -11,7 +11,7 @@ from pymc_ppp.fit.draws import weights_of
 from pymc_ppp.fit.observed import OBSERVED_PART
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.values import select_names, variable_of
-from pymc_ppp.models.resolve import likelihoods_of, model_or_context, with_model_data
+from pymc_ppp.models.resolve import likelihoods_of, model_or_context, modelled, with_model_data
 
 
 def responses_of(
@@ -72,10 +72,8 @@ def require_whole_weights(responses: Sequence[Response]) -> None:
 
 def _checkable(fit: Fit, names: list[str], model: Any, pairs: Mapping[str, str]) -> list[str]:
     """Stan fits often list their predictors as observed data; those have no replicates."""
-    if isinstance(model, Mapping):
-        return [name for name in names if name in model] or names
     if model is not None:
-        return names
+        return modelled(model, names)
     stored = fit.group(fit.predictive_group)
     found = [name for name in names if name in pairs or {name, name + OBSERVED_PART} & set(stored)]
     return found or names

@@ -13,9 +13,24 @@ from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
 
 
+def axis_number(dim: Hashable) -> int | None:
+    """The number in a name that ArviZ or xarray made up, as in ``y_dim_0``."""
+    found = re.search(r"(?:^|_)dim_(\d+)$", str(dim))
+    return int(found[1]) if found else None
+
+
 def is_unnamed(dim: Hashable) -> bool:
-    """Whether ArviZ or xarray made this name up, as in ``y_dim_0``."""
-    return re.search(r"(^|_)dim_\d+$", str(dim)) is not None
+    return axis_number(dim) is not None
+
+
+def permutation(labels: pd.Index, wanted: pd.Index) -> Array | None:
+    """Where each wanted label stands; None unless the two match one to one."""
+    if labels.equals(wanted):
+        return np.arange(len(labels))
+    if len(labels) != len(wanted) or not (labels.is_unique and wanted.is_unique):
+        return None
+    found = labels.get_indexer(wanted)
+    return found if (found >= 0).all() else None
 
 
 def shared_dims(
@@ -54,10 +69,7 @@ def label_order(other: xr.DataArray, theirs: Hashable, data: xr.DataArray, ours:
         )
     if theirs not in other.indexes or ours not in data.indexes:
         return np.arange(size)
-    source, target = other.indexes[theirs], data.indexes[ours]
-    if source.equals(target):
-        return np.arange(size)
-    if source.is_unique and target.is_unique and (found := source.get_indexer(target)).min() >= 0:
+    if (found := permutation(other.indexes[theirs], data.indexes[ours])) is not None:
         return found
     if theirs != ours:  # labels of differently named dimensions need not mean the same thing
         return np.arange(size)

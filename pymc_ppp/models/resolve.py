@@ -42,6 +42,17 @@ def with_model_data(model: Any, fit: Fit) -> Fit:
     return fit.with_groups(**{name: fit.group(name) or held[name] for name in held})
 
 
+def modelled(model: Any, names: Sequence[str]) -> list[str]:
+    """Those of the fit's observed variables that a model describes; all, if it describes none."""
+    if is_model_of("bambi", model):
+        return modelled(model.backend.model, names)
+    if is_model_of("pymc", model):
+        from pymc_ppp.models.pymc.data import observed_by
+
+        return observed_by(model, names) or list(names)
+    return [name for name in names if isinstance(model, Mapping) and name in model] or list(names)
+
+
 def likelihoods_of(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Likelihood]:
     """The likelihood of each named variable, if its data are such as it could have given."""
     likelihoods = {}

@@ -1,6 +1,5 @@
 """A fit's arrays, put in the order of a PyMC model's dimensions and labels."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,8 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.options import listing
+from pymc_ppp.fit.align import axis_number, is_unnamed, permutation
 from pymc_ppp.fit.source import Fit
-
-NUMBERED = re.compile(r".*_dim_(\d+)")  # ArviZ's name for a dimension that the model left unnamed
 
 
 class NotTheFits(ValueError):
@@ -51,8 +49,8 @@ class Alignment:
         if wanted is None or dim not in array.indexes or array.indexes[dim].equals(wanted):
             return None
         labels = array.indexes[dim]
-        if _is_permutation(labels, wanted):
-            return labels.get_indexer(wanted)
+        if (order := permutation(labels, wanted)) is not None:
+            return order
         renamed = not labels.isin(wanted).any() or labels.equals(pd.RangeIndex(len(labels)))
         if len(labels) == len(wanted) and renamed:
             return None
@@ -72,9 +70,8 @@ class Alignment:
     def _in_order(self, name: str, own: list[str]) -> list[str]:
         named = [*self._dims(name), *[None] * len(own)][: len(own)]
         rest = [dim for dim in own if dim not in named]
-        numbers = [NUMBERED.fullmatch(dim) for dim in rest]
-        if all(numbers):
-            rest = [dim for _, dim in sorted((int(n[1]), n[0]) for n in numbers if n)]
+        if all(map(is_unnamed, rest)):
+            rest.sort(key=lambda dim: axis_number(dim) or 0)
         return [dim if dim in own else rest.pop(0) for dim in named]
 
     def labels(self, dim: str) -> pd.Index | None:
@@ -86,12 +83,8 @@ class Alignment:
             labels = pd.Index(list(self.model.coords[dim]))
             if dim not in self.resizable:
                 return labels
-        elif dim in self.model.coords or NUMBERED.fullmatch(dim):
+        elif dim in self.model.coords or is_unnamed(dim):
             labels = pd.RangeIndex(len(stored))
         else:
             return stored
-        return labels if _is_permutation(stored, labels) else stored
-
-
-def _is_permutation(labels: pd.Index, of: pd.Index) -> bool:
-    return len(labels) == len(of) and labels.is_unique and of.is_unique and labels.isin(of).all()
+        return stored if permutation(stored, labels) is None else labels

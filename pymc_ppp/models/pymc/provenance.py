@@ -6,11 +6,14 @@ import numpy as np
 import pytensor
 from pymc.initial_point import make_initial_point_fn
 from pytensor.compile import SharedVariable
+from pytensor.compile.mode import Mode
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import listing
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.pymc.alignment import Alignment, NotTheFits
+from pymc_ppp.models.pymc.graph.program import REWRITES
 
 AGREEMENT = 0.01  # of a change in log density; rounding is far below, another model far above
 
@@ -65,7 +68,9 @@ def _log_densities(model: Any, alignment: Alignment, draws: list[Any]) -> list[f
         plain = {rv: x.values.reshape(x.shape[x.ndim - rv.ndim :]) for rv, x in values.items()}
         return make_initial_point_fn(model=model, overrides=plain)(0)
 
+    # PyMC 5's sample_posterior_predictive leaves the observed variables in the model twice.
+    terms = list(dict.fromkeys(model.basic_RVs + model.potentials))
+    rewrites = RewriteDatabaseQuery(["fast_compile", *REWRITES], exclude=["cxx_only"])
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
-        # PyMC 5's sample_posterior_predictive leaves the observed variables in the model twice.
-        log_density = model.compile_logp(list(dict.fromkeys(model.basic_RVs + model.potentials)))
+        log_density = model.compile_logp(terms, mode=Mode("py", rewrites))
         return [float(log_density(point(draw))) for draw in draws]

@@ -14,11 +14,11 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.tails import Array
-from pymc_ppp.models.compat import CustomSymbolicDistRV
+from pymc_ppp.models.compat import CustomSymbolicDistRV, operation
 from pymc_ppp.models.pymc.alignment import NotTheFits
 from pymc_ppp.models.pymc.graph.compiled import Compiled, each_draw, has_loop
 from pymc_ppp.models.pymc.graph.conditional import Conditional
-from pymc_ppp.models.pymc.graph.program import Program, by_pytensor, inlined, rewritten
+from pymc_ppp.models.pymc.graph.program import Program, as_written, by_pytensor, inlined, rewritten
 from pymc_ppp.models.pymc.graph.steps import Steps
 from pymc_ppp.models.pymc.law import ConditionalLaw
 from pymc_ppp.models.pymc.parsing.fallback import fallback
@@ -30,6 +30,7 @@ TOLERANCE = 0.01  # in the log density of one value, which no check could see
 RELATIVE_TOLERANCE = 1e-4
 ROUNDING = 1e-13  # of a probability that PyMC finds by subtraction
 CANCELLATION = 200  # PyMC subtracts terms that may be this many times a parameter
+PYTHON_MODE = Mode("py", "minimum_compile")
 MOST_IN_PYTHON = 2000  # elements of one array; PyTensor's Python mode takes microseconds for each
 
 
@@ -77,26 +78,37 @@ def _reading(name: str, conditional: Conditional, spec: LawSpec, wanted: LawPara
 
 def _is_pymcs(reading: Reading, rv: Variable, draws: Sequence[Array], y: Array) -> bool:
     """Whether a reading gives PyMC's log density of ``y``, where there is one to compare."""
-    inputs = reading.wanted.inputs
-    theirs = _log_density(rv, inputs, draws, y)
-    if theirs is None:
+    inputs, value = reading.wanted.inputs, pt.tensor(dtype=rv.dtype, shape=y.shape)
+    graph = derived(pm.logp, rv, value)
+    if graph is None or has_loop([graph]):  # which would need a compiler
         return True
-    law = reading.given(dict(zip(reading.given.names, draws, strict=True)), len(theirs))
+    count = max(map(len, draws), default=1)
+    law = reading.given(dict(zip(reading.given.names, draws, strict=True)), count)
     largest = max((abs(x[np.isfinite(x)]).max(initial=0) for x in reading.first), default=0)
     precision = "float32" if any(x.dtype == "float32" for x in (rv, *inputs)) else "float64"
     tolerance = TOLERANCE + CANCELLATION * float(largest) * float(np.finfo(precision).eps)
-    return _agree(law.log_density(y[None]), theirs, tolerance, joint=reading.spec.event_ndim > 0)
+    ours, joint = law.log_density(y[None]), reading.spec.event_ndim > 0
+    # Rewriting takes most of the time, and changes nothing unless some number overflows.
+    if not any(map(_overflows_easily, ancestors([graph]))):
+        theirs = _at_draws([value, *inputs], as_written([graph]), y, draws)
+        if np.isfinite(theirs).all() and _agree(ours, theirs, tolerance, joint=joint):
+            return True
+    theirs = _at_draws(*rewritten([value, *inputs], [graph]), y, draws)
+    return _agree(ours, theirs, tolerance, joint=joint)
 
 
-def _log_density(
-    rv: Variable, inputs: Sequence[Variable], draws: Sequence[Array], y: Array
-) -> Array | None:
-    """PyMC's, at each draw. None if it has none, or if a loop in it would need a compiler."""
-    value = pt.tensor(dtype=rv.dtype, shape=y.shape)
-    graph = derived(pm.logp, rv, value)
-    if graph is None or has_loop([graph]):
-        return None
-    run = _evaluator([value, *inputs], graph)
+def _overflows_easily(x: Variable) -> bool:
+    """Such as a sum of Booleans, which is 1 or 2 by what the rewrites make of its context."""
+    return operation(x) in ("Add", "Sub", "Mul") and np.dtype(x.dtype).itemsize < 4
+
+
+def _at_draws(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], y: Array, draws: Sequence[Array]
+) -> Array:
+    """By PyTensor's Python mode, which owes nothing to our operations, unless that is slow."""
+    sizes = (math.prod(filter(None, getattr(x.type, "shape", ()))) for x in ancestors(outputs))
+    is_small = max(sizes) <= MOST_IN_PYTHON
+    run = Compiled(inputs, outputs, PYTHON_MODE) if is_small else Steps(inputs, outputs)
 
     def one(*draw: Array) -> list[Array]:  # a draw at a time, as one may hold a large matrix
         return [run([x[None] for x in (y, *draw)])[0][0]]
@@ -104,16 +116,7 @@ def _log_density(
     try:
         return each_draw(one, max(map(len, draws), default=1), draws)[0]
     except ValueError:  # both draws are invalid
-        return None
-
-
-def _evaluator(inputs: Sequence[Variable], graph: Variable) -> Steps | Compiled:
-    """PyTensor's Python mode, which owes nothing to our operations, unless it would be slow."""
-    arguments, outputs = rewritten(inputs, [graph])
-    sizes = (math.prod(filter(None, getattr(x.type, "shape", ()))) for x in ancestors(outputs))
-    if max(sizes) > MOST_IN_PYTHON:
-        return Steps(arguments, outputs)
-    return Compiled(arguments, outputs, Mode("py", "minimum_compile"))
+        return np.full(1, np.nan)
 
 
 @np.errstate(all="ignore")

@@ -9,8 +9,10 @@ from pytensor.ifelse import ifelse
 from pytensor.tensor.random.op import RandomVariable
 from scipy import special, stats
 
+import pymc_ppp as ppp
 from pymc_ppp.models.pymc.graph import operations
 from pymc_ppp.models.pymc.parsing import parameters
+from tests.fits import SAMPLE, tree
 from tests.models.fits import (
     assert_simulates_its_tails,
     assert_tails,
@@ -328,3 +330,18 @@ def test_a_failure_to_evaluate_is_not_blamed_on_the_fit():
 
     with pytest.raises(ValueError, match=r"^Cannot evaluate 'y'.*the solver is down"):
         likelihood(lambda a, **k: pm.Normal("y", broken(a), **k))
+
+
+def test_a_variable_that_the_model_does_not_observe_is_named_and_left_out():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a"), observed=Y)
+    posterior = {"a": (SAMPLE, np.random.default_rng(0).normal(size=(2, 50)))}
+    plain, fuller = (
+        tree(posterior=posterior, observed_data={"y": ("row", Y), **extra})
+        for extra in ({}, {"w": ("row", X)})
+    )
+    wanted, found = (ppp.pvalue(fit, "max", model=model, random_seed=0) for fit in (plain, fuller))
+    assert found.p.identical(wanted.p)
+    assert any("'w'" in note for note in found.notes)
+    with pytest.raises(ValueError, match=r"^The model observes 'y', and not 'w'"):
+        ppp.pvalue(fuller, "max", model=model, var_names="w")

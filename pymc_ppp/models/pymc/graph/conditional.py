@@ -160,8 +160,9 @@ def _require_known_order(parameters: dict[str, xr.DataArray], model_data: ModelD
     for name, values in parameters.items() if model_data.changed_indices else ():
         for dim in (str(dim) for dim in values.dims if dim in alignment.resizable):
             if alignment.order(dim, draws[name]) is not None:
-                raise NotTheFits(
-                    f"both {listing(model_data.changed_indices)} and the order of {dim!r} differ"
+                raise ValueError(
+                    f"Both {listing(model_data.changed_indices)} and the order of {dim!r} differ "
+                    "from the fit's, so the groups cannot be matched. Restore them with pm.set_data."
                 )
 
 

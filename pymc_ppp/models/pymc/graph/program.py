@@ -58,7 +58,12 @@ def rewritten(
     if any(isinstance(node.op, OpFromGraph) for node in toposort(graph)):
         graph = _rewrite(rebuild(graph, {}, _unwrapped))
     values = {copy: as_constant(x) for x, copy in hidden.items()}
-    return list(copies.values()), rebuild(rebuild(graph, {}, _unwrapped), values, _folded)
+    return list(copies.values()), rebuild(graph, values, _simplified)
+
+
+def as_written(outputs: Sequence[Variable]) -> list[Variable]:
+    """A copy of a graph that ``Steps`` can run, with none of the sampler's rewrites."""
+    return rebuild(outputs, {}, _simplified)
 
 
 def as_constant(x: Variable) -> Variable:
@@ -86,7 +91,10 @@ def rebuild(
     copies = dict(replacements)
     for node in toposort(outputs, blockers=list(replacements)):
         inputs = [copies.get(x, x) for x in node.inputs]
-        if isinstance(node.op, Scan):  # it would refuse an input whose length is now known to be 1
+        is_alike = isinstance(node.op, Elemwise | DimShuffle) and all(
+            new.type == old.type for new, old in zip(inputs, node.inputs, strict=True)
+        )
+        if is_alike or isinstance(node.op, Scan):  # a Scan would refuse a length now known to be 1
             copy = Apply(node.op, inputs, [x.type() for x in node.outputs])
         else:
             copy = node.op.make_node(*inputs)
@@ -167,6 +175,12 @@ def _unwrapped(node: Apply) -> Sequence[Variable]:
     if isinstance(node.op, OpFromGraph):
         return rebuild(inlined(node), {x: x for x in node.inputs}, _unwrapped)
     return _checked(node)
+
+
+def _simplified(node: Apply) -> Sequence[Variable]:
+    if isinstance(node.op, OpFromGraph | CheckAndRaise):
+        return rebuild(_unwrapped(node), {x: x for x in node.inputs}, _folded)
+    return _folded(node)
 
 
 @np.errstate(all="ignore")
