@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_ppp.checks.battery import out_of_reach, repeats_of, run_battery
 from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.coverage import examined, joined, unexamined
-from pymc_ppp.checks.ranking import Diagnosis, diagnoses, precedence
+from pymc_ppp.checks.ranking import Diagnosis, across_parts, diagnoses, precedence
 from pymc_ppp.checks.registry import battery_of, split
 from pymc_ppp.core.multiple import holm
 from pymc_ppp.core.options import require_level
@@ -228,7 +228,7 @@ def _explained(
                 residuals = source.at(response.spread(int(count), source.inputs, seed))
             tables |= {source.name: residual_table(source, residuals)} if tabled else {}
             found |= diagnoses(rows[source], residuals) if source in rows else {}
-    return found, tables
+    return across_parts(found), tables
 
 
 def _line(check: Check, share: float, p: float, diagnosis: Diagnosis | None) -> Line:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.registry import CHECKS
 from pymc_ppp.design.design import Design
@@ -27,6 +29,12 @@ def _used(checks: Iterable[Check]) -> set[str | None]:
     return {name for check in checks for name in (check.against, check.topic)}
 
 
+def _cells(sources: Iterable[Source]) -> int:
+    """The parts of a vector may hold values that its whole does not, such as a last category."""
+    parts = [source.observed.present for source in dict.fromkeys(sources) if source.part]
+    return len(np.unique(np.concatenate(parts))) if parts else 0
+
+
 def examined(checks: Sequence[Check]) -> tuple[str, ...]:
     """For each variable, its size and what it was compared with."""
     priors = [check.source.name for check in checks if check.topic == "prior"]
@@ -36,7 +44,8 @@ def examined(checks: Sequence[Check]) -> tuple[str, ...]:
         source, used = own[0].source, _used(own)
         designs = (source.design for source in dict.fromkeys(check.source for check in own))
         against = joined(x for design in designs for x in _offered(design) if x in used)
-        size = f"{source.size:,} {source.noun}{'s' * (source.size != 1)}"
+        count = max(source.size, _cells(check.source for check in own))
+        size = f"{count:,} {source.noun}{'s' * (count != 1)}"
         clauses.append(f"{name} ({size})" + (f" against {against}" if against else ""))
     if priors:
         clauses.append(f"the prior{'s' * (len(priors) > 1)} of {joined(priors)}")

@@ -66,6 +66,20 @@ def diagnoses(failed: Mapping[Check, xr.Dataset], residuals: Residuals) -> dict[
     return found
 
 
+def across_parts(found: Mapping[Check, Diagnosis]) -> dict[Check, Diagnosis]:
+    """A fault in one part of a vector shows in the others too, under the same check."""
+    causes = [check for check in found if found[check].explained_by is None]
+    leaders: dict[tuple[str, str, str | None], Check] = {}
+    folded: dict[Check, Check] = {}
+    for check in sorted(causes, key=lambda check: -np.nan_to_num(found[check].gain)):
+        leader = leaders.setdefault((check.source.name, check.name, check.against), check)
+        folded |= {} if leader is check else {check: leader}
+    return {
+        check: own._replace(explained_by=folded.get(own.explained_by or check, own.explained_by))
+        for check, own in found.items()
+    }
+
+
 def _remains(gain: float, alone: float) -> bool:
     return gain > max(NOISE, REMNANT * alone)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from pymc_ppp.checks.check import Check
+from pymc_ppp.checks.correlation import Correlation
 from pymc_ppp.checks.drift import LevelShift, TimeSmooth, TimeTrend
 from pymc_ppp.checks.frequencies import CountFrequencies, ExcessZeros, ZerosTrend
 from pymc_ppp.checks.groups import CrossedMeans, GroupMeans, GroupSlopes, GroupSpreads
@@ -11,6 +12,7 @@ from pymc_ppp.checks.items import ItemDependence, ItemSlopes
 from pymc_ppp.checks.levels import Jump, ZerosAmongOnes
 from pymc_ppp.checks.mean import Curvature, Interaction, Smooth, Trend
 from pymc_ppp.checks.moments import Dispersion, Mean
+from pymc_ppp.checks.ordinal import ProportionalOdds
 from pymc_ppp.checks.outliers import Outliers
 from pymc_ppp.checks.priors import PriorConflict
 from pymc_ppp.checks.replicated import Atom, Replicated
@@ -28,7 +30,7 @@ CHECKS: list[type[Check]] = [
     *(Trend, Curvature, Smooth, Interaction, Spread, SmoothSpread),
     *(GroupMeans, GroupSpreads, GroupSlopes, CrossedMeans),
     *(Serial, Lags, Volatility, TimeTrend, TimeSmooth, LevelShift, Season, Period),
-    Spatial,
+    *(Spatial, Correlation, ProportionalOdds),
     *(ItemSlopes, ItemDependence, Jump, ZerosAmongOnes, PriorConflict),
 ]
 

@@ -74,17 +74,17 @@ class FamilyLaw:
     def __init__(self, family: Family, parameters: Sequence[Array]) -> None:
         self.family = family
         self.discrete = family.kind != "continuous"
-        self._given = [np.asarray(values, float) for values in parameters]
-        self._invalid = _invalid(family, self._given)
-        self.parameters = self._given
+        self.given = [np.asarray(values, float) for values in parameters]
+        self._invalid = _invalid(family, self.given)
+        self.parameters = self.given
         if self._invalid is not None:
-            pairs = zip(family.domains, self._given, strict=True)
+            pairs = zip(family.domains, self.given, strict=True)
             self.parameters = [np.where(self._invalid, d.stand_in, values) for d, values in pairs]
         self.low, self.high = family.support(*self.parameters)
 
     def at(self, mask: Array) -> "FamilyLaw":
         """The flat law of the cells that a mask picks."""
-        return FamilyLaw(self.family, picked(mask, *self._given))
+        return FamilyLaw(self.family, picked(mask, *self.given))
 
     def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self._spoiled(np.asarray(self.family.draw(rng, size, *self.parameters), float))

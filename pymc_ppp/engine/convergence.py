@@ -143,5 +143,6 @@ def _series(response: Response) -> Array:
     draws = draws.thinned(max(affordable, FEWEST_EVALUATED * draws.chains))
     start = partial(_Series, replicator, response.variable.values)
     threads = likelihood is None or likelihood.threads
-    rows = reduce_draws(start, draws, inputs, width=4 * size, threads=threads).rows
+    width = max(4 * size, likelihood.width if likelihood else 0)
+    rows = reduce_draws(start, draws, inputs, width=width, threads=threads).rows
     return np.concatenate(rows).reshape(draws.chains, draws.length, -1)

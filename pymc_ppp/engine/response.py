@@ -21,6 +21,7 @@ from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.structure import Structure
 
 MOST_COLUMNS = 200  # of a constant that is searched for lags
+SPREAD_VALUES = 2**22
 T = TypeVar("T")
 Inputs = Mapping[Hashable, xr.DataArray]
 
@@ -155,6 +156,8 @@ class Response:
     def spread(self, count: int, extra: Inputs, seed: int) -> Predictive:
         """A few draws from all along the first chain."""
         replicator, draws, stored = self.plan(extra)
+        if self.likelihood is not None:  # each draw may hold a large covariance
+            count = min(count, max(SPREAD_VALUES // max(self.likelihood.width, 1), 1))
         picks = np.unique((np.arange(count) + 0.5) * draws.available // count).astype(int)
         values = {key: np.asarray(array.rows(0, picks)) for key, array in stored.items()}
         return Predictive(replicator, Batch(0, picks, values, None, seed))

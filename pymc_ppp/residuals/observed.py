@@ -44,6 +44,7 @@ def observed_sources(
         quantile=0.5 if atoms else 0.75,
         fitted=has_own_fitted(law.location()[0], design),
         binned=natural and likelihood.has_moments,
+        support_size=likelihood.support_size,
         zeros=designed
         and likelihood.kind in ("count", "continuous")
         and bool(np.any(tie_at_zero > 0)),

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from pymc_ppp.design.design import Design
 from pymc_ppp.engine.response import Response
 from pymc_ppp.residuals.categories import category_sources
+from pymc_ppp.residuals.joint import joint_sources
 from pymc_ppp.residuals.levels.sources import level_sources
 from pymc_ppp.residuals.observed import observed_sources
+from pymc_ppp.residuals.paired import paired_sources
 from pymc_ppp.residuals.priors import prior_sources
 from pymc_ppp.residuals.replicated import replicated_sources
 from pymc_ppp.residuals.source import Source, Unchecked
@@ -14,6 +16,8 @@ from pymc_ppp.residuals.source import Source, Unchecked
 SOURCES: list[Callable[[Response, Design, Sequence[Response]], Iterable[Source | Unchecked]]] = [
     observed_sources,
     category_sources,
+    joint_sources,
+    paired_sources,
     level_sources,
     prior_sources,
 ]

@@ -51,6 +51,8 @@ class Source:
     """Its residuals have fitted values that vary, and that no covariate stands in for."""
     binned: bool = False
     """Its values are whole numbers from 0, and its residuals have ``bins``."""
+    support_size: int | None = None
+    """How many values there are, if they are few."""
     zeros: bool = False
     """Zero is one of several values, and has a mass of its own."""
     counted: bool = False

@@ -36,6 +36,8 @@ class Composition(JointLaw):
     total: Array
     """With a last axis of length 1."""
     weights: Array
+    ordered: bool = False
+    """The weights are pieces of one distribution function, between cutpoints."""
 
     @abstractmethod
     def _split(

@@ -30,6 +30,8 @@ class JointLaw(ABC):
     """
 
     shape: Shape
+    time_axis: int | None = None
+    """The data's axis along which it is a series, counted from the end."""
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, size: Shape) -> Array: ...

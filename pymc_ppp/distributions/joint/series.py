@@ -24,6 +24,7 @@ class Series(JointLaw):
     shape: Shape
     initial: Part
     initial_has_tails: bool
+    time_axis = -1
 
     @abstractmethod
     def extend(self, rng: np.random.Generator, past: Array, steps: int) -> Array:
@@ -153,7 +154,7 @@ class RandomWalk(Series):
     """Steps of any one law. That law and the initial one have time as their first axis."""
 
     step: Part
-    time_axis: int
+    time_axis: int = -1
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         first = np.moveaxis(self._draw_first(rng, size), 1, self.time_axis)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_ppp.core.tails import Array
+from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.distributions.joint.covariance import dense
 from pymc_ppp.distributions.joint.elliptical import Elliptical
 from pymc_ppp.distributions.joint.law import Factors, JointLaw, Shape, gaps_of
@@ -31,6 +31,7 @@ class StateSpace(JointLaw):
     intercept: Array
     design: Array
     noise: Array
+    time_axis = -2
 
     def draw(self, rng: np.random.Generator, size: Shape) -> Array:
         def shocks(covariance: Array, times: int) -> Array:
@@ -51,11 +52,20 @@ class StateSpace(JointLaw):
 
     def conditionals(self, y: Array) -> Factors:
         y = self._unmarked(y)
-        return self.forecasts(y).conditionals(y)
+        return self._informed(self.forecasts(y).conditionals(y))
 
     def independent(self, y: Array) -> Factors:
         y = self._unmarked(y)
-        return self.forecasts(y).independent(y)
+        return self._informed(self.forecasts(y).independent(y))
+
+    def tails(self, y: Array) -> Tails:
+        y = self._unmarked(y)
+        return self.forecasts(y).tails(y)
+
+    def _informed(self, factors: Factors) -> Factors:
+        """Without one time for each state: a wide start leaves those residuals near 0."""
+        seen = np.cumsum((factors.cells >= 0).any(axis=1))[:, None]
+        return factors._replace(cells=np.where(seen > self.transition.shape[-1], factors.cells, -1))
 
     def _log_density(self, y: Array) -> Array:
         y = self._unmarked(y)

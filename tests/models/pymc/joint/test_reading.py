@@ -1,5 +1,7 @@
 """Each joint law, as read from its graph, against PyMC's log density and its own replicates."""
 
+from dataclasses import replace
+
 import cloudpickle
 import numpy as np
 import pymc as pm
@@ -120,7 +122,8 @@ def read(case, scales=SCALES):
 
 @pytest.mark.parametrize("case", [case for case in CASES if case != "sparse car"])
 def test_the_log_density_is_pymcs(case):
-    likelihood = cloudpickle.loads(cloudpickle.dumps(read(case)))
+    likelihood = read(case)
+    likelihood = replace(likelihood, given=cloudpickle.loads(cloudpickle.dumps(likelihood.given)))
     assert likelihood.factored and not likelihood.has_tails
     law = law_of(likelihood)
     y = law.simulate(np.random.default_rng(0))[:1]

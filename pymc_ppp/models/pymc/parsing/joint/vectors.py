@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -82,8 +83,8 @@ def car(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
 
 def multinomial(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
     *_, total, p = inputs
-    family = "ordered Multinomial" if is_ordered(p) else "Multinomial"
-    return _composition(Multinomial, family, total, accurate_probabilities(p, wanted.probe), wanted)
+    law = partial(Multinomial, ordered=is_ordered(p))
+    return _composition(law, "Multinomial", total, accurate_probabilities(p, wanted.probe), wanted)
 
 
 def dirichlet_multinomial(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
@@ -96,7 +97,11 @@ def dirichlet(inputs: Sequence[Variable], wanted: LawParameters) -> LawSpec:
 
 
 def _composition(
-    law: type[Composition], family: str, total: Variable, weights: Variable, wanted: LawParameters
+    law: Callable[..., Composition],
+    family: str,
+    total: Variable,
+    weights: Variable,
+    wanted: LawParameters,
 ) -> LawSpec:
     shape = wanted.shape
     places = wanted.bound(total[..., None], len(shape)), wanted.parameter(weights, len(shape))

@@ -1,0 +1,106 @@
+"""The residuals of observed variables that share their rows, side by side."""
+
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
+import xarray as xr
+
+from pymc_ppp.core.tails import Array
+from pymc_ppp.design.design import Design
+from pymc_ppp.engine.response import Predictive, Replicator, Response
+from pymc_ppp.fit.values import Observed
+from pymc_ppp.residuals.joint import VectorSource, joint_sources
+from pymc_ppp.residuals.observed import observed_sources
+from pymc_ppp.residuals.residuals import Residuals
+from pymc_ppp.residuals.source import Source, Unchecked
+
+MOST_PARTNERS = 7
+NUMBERED = re.compile(r".*_dim_\d+")  # ArviZ's name for a dimension that the model left unnamed
+CURE = "give them a shared effect for each row, or one multivariate likelihood"
+
+
+def paired_sources(
+    response: Response, design: Design, others: Sequence[Response]
+) -> Iterator[Source | Unchecked]:
+    matched = [other for other in others if _share_rows(response.variable, other.variable)]
+    if not matched or (own := _cellwise(response)) is None:
+        return
+    if skipped := len(matched[:-MOST_PARTNERS]):
+        yield Unchecked(f"the correlation of {response.name} with {skipped} earlier variables")
+    partners: list[_Partner] = []
+    inputs: dict[Hashable, xr.DataArray] = {}
+    for other in matched[-MOST_PARTNERS:]:
+        if (source := _cellwise(other)) is not None:
+            assert other.likelihood is not None
+            partners.append(_Partner(source, other.plan({})[0]))
+            drawn = other.likelihood.parameters.items()
+            inputs |= {("partner", other.name, name): draws for name, draws in drawn}
+    if not partners:
+        return
+    sources = [*(partner.source for partner in partners), own]
+    table, size = np.full((response.variable.data.size, len(sources)), -1), 0
+    for column, source in enumerate(sources):
+        table[source.observed.present, column] = size + np.arange(source.size)
+        size += source.size
+    yield VectorSource(
+        own.observed,
+        Design(size),
+        partial(_residuals, partners, own),
+        inputs=inputs,
+        emphasis={"dependence": 1},
+        weight=0,
+        cures={"correlation": CURE},
+        quantile=min(source.quantile for source in sources),
+        most_draws=min(source.most_draws for source in sources),
+        width=4 * len(sources),
+        table=table,
+        parts=[source.name for source in sources],
+        first_paired=len(partners),
+    )
+
+
+def _share_rows(first: Observed, second: Observed) -> bool:
+    """By their dimensions. Without names, two samples that were each sorted are not paired."""
+    if first.data.shape != second.data.shape or np.array_equal(first.values, second.values):
+        return False
+    dims = zip(map(str, first.data.dims), map(str, second.data.dims), strict=True)
+    differing = [pair for pair in dims if pair[0] != pair[1]]
+    if not all(any(map(NUMBERED.fullmatch, pair)) for pair in differing):
+        return False
+    steps = (np.diff(variable.values) for variable in (first, second))
+    return not all((step >= 0).all() or (step <= 0).all() for step in steps)
+
+
+def _cellwise(response: Response) -> Source | None:
+    """The source with a residual for each value, whose size follows that value's."""
+    if response.likelihood is None or response.likelihood.bounds_from_data:
+        return None
+    if np.ndim(response.variable.copy):  # weights repeat its rows
+        return None
+    arguments = response, Design(len(response.variable.values)), ()
+    found = chain(observed_sources(*arguments), joint_sources(*arguments))
+    return next((source for source in found if isinstance(source, Source)), None)
+
+
+@dataclass(frozen=True)
+class _Partner:
+    source: Source
+    replicator: Replicator
+
+    def at(self, predictive: Predictive) -> Residuals:
+        """At the same draws. Its atoms need random numbers of their own, or they would agree."""
+        batch, prefix = predictive.batch, ("partner", self.source.name)
+        keys = [key for key in batch.values if isinstance(key, tuple) and key[:2] == prefix]
+        values: dict[Hashable, Array] = {("law", key[2]): batch.values[key] for key in keys}
+        own = replace(batch, values=values, seed=int(batch.rng.integers(2**63)))
+        return self.source.at(Predictive(self.replicator, own))
+
+
+def _residuals(partners: Sequence[_Partner], own: Source, predictive: Predictive) -> Residuals:
+    found = [*(partner.at(predictive).z for partner in partners), own.at(predictive).z]
+    columns = [np.broadcast_to(z, (predictive.size, z.shape[1])) for z in found]
+    return Residuals(np.concatenate(columns, axis=1), predictive.batch.rng)
