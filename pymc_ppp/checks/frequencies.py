@@ -11,10 +11,10 @@ from pymc_ppp.checks.check import Check, Finding, OneSided, Pivot
 from pymc_ppp.checks.patches import Both, ExtraZeros, Odds
 from pymc_ppp.checks.pivots import contrast_of, least, sum_test
 from pymc_ppp.core.sums import BLURRED_RESOLUTION
-from pymc_ppp.core.tails import Array
+from pymc_ppp.core.tails import TINY, Array, Tails
 from pymc_ppp.residuals.bins import Bins, unexplained
 from pymc_ppp.residuals.residuals import LawResiduals, Residuals, normal_quantile
-from pymc_ppp.residuals.source import Source
+from pymc_ppp.residuals.source import MOST_SUMMED, Source
 from pymc_ppp.results.evidence import Frequencies, Scatter
 
 INFLATION_ODDS = 0.1  # the zeros' score is the log likelihood ratio of this many added zeros
@@ -44,12 +44,13 @@ class ExcessZeros(_OfZeros):
 
     def score(self, residuals: Residuals) -> Pivot:
         assert isinstance(residuals, LawResiduals)
+        if not self.source.summable:
+            return _zeros_test(residuals, _rarity(residuals.chance(0)))
         bins = residuals.bins
-        weights = np.log1p(INFLATION_ODDS / np.maximum(bins.masses[0], 1e-3))
         is_zero = np.arange(len(bins.masses)).reshape(-1, 1, 1) == 0
         # Under a widely spread law, what the value leaves unexplained is no longer about zeros.
         linear = bins.linear * np.sqrt(np.fmin(np.divide(*residuals.moments), 1))
-        return sum_test(weights * unexplained(is_zero, linear, bins.masses), bins)
+        return sum_test(_rarity(bins.masses[0]) * unexplained(is_zero, linear, bins.masses), bins)
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         assert isinstance(residuals, LawResiduals)
@@ -92,10 +93,7 @@ class ZerosTrend(_OfZeros):
 
     def score(self, residuals: Residuals) -> Pivot:
         assert isinstance(residuals, LawResiduals)
-        chance, zero = np.broadcast_arrays(residuals.chance(0), residuals.y == 0)
-        centred = np.array([1 - chance, -chance])
-        bins = Bins(np.array([chance, 1 - chance]), np.array([zero, ~zero]), centred, centred)
-        return sum_test(self._pattern(chance) * centred, bins)
+        return _zeros_test(residuals, self._pattern(residuals.chance(0)))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         assert isinstance(residuals, LawResiduals)
@@ -148,6 +146,26 @@ class CountFrequencies(OneSided):
         neighbours = Both(_odds(residuals, value - 1), _odds(residuals, value + 1))
         evidence, patch = frequencies_of(residuals), Both(_odds(residuals, value), neighbours)
         return Finding(f"the count {value} has the wrong frequency, {seen}", cure, evidence, patch)
+
+
+def _rarity(chance: Array) -> Array:
+    return np.log1p(INFLATION_ODDS / np.maximum(chance, 1e-3))
+
+
+def _zeros_test(residuals: LawResiduals, weights: Array) -> Pivot:
+    """Of a weighted count of the zeros. With very many values, by Bernstein's bound."""
+    chance, zero = np.broadcast_arrays(residuals.chance(0), residuals.y == 0)
+    if chance.shape[1] <= MOST_SUMMED:
+        centred = np.array([1 - chance, -chance])
+        bins = Bins(np.array([chance, 1 - chance]), np.array([zero, ~zero]), centred, centred)
+        return sum_test(weights * centred, bins)
+    sd = np.sqrt(np.vecdot(weights**2, chance * (1 - chance))).clip(min=TINY)
+    total, reach = np.vecdot(weights, zero - chance) / sd, np.abs(weights).max(axis=1) / sd
+    far = np.exp(-(total**2) / (2 + 2 * reach * np.abs(total) / 3))
+    return Pivot(
+        total,
+        lambda: Tails.continuous(*np.where(total > 0, [1 + 0 * far, far], [far, 1 + 0 * far])),
+    )
 
 
 def _odds(residuals: LawResiduals, value: int, pattern: Array | float = 1.0) -> Odds:

@@ -27,7 +27,7 @@ from pymc_ppp.residuals.source import Source
 from pymc_ppp.results.evidence import Scatter
 
 MOST_INTERACTING = 12  # covariates
-MOST_SUMMED = 6  # covariates; with more, counts take the far quicker t tests
+MOST_SUMMED_COVARIATES = 6  # with more, counts take the far quicker t tests
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Contrast(Check):
     @property
     def summed(self) -> bool:
         source = self.source
-        return source.binned and len(source.design.covariates) <= MOST_SUMMED
+        return source.summable and len(source.design.covariates) <= MOST_SUMMED_COVARIATES
 
     @property
     def resolution(self) -> float:

@@ -75,7 +75,7 @@ class Dispersion(Check):
 
     @property
     def summed(self) -> bool:
-        return self.source.binned
+        return self.source.summable
 
     @property
     def resolution(self) -> float:
@@ -106,7 +106,7 @@ class Dispersion(Check):
             fault = f"the {source.noun}s {size}"
             cure = self.cure("too much spread" if too_large else "too little spread", default)
         patch: Patch = Reshape(location=False, scale=True)
-        if self.summed and too_large:  # a negative binomial widens the larger counts most
+        if source.binned and too_large:  # a negative binomial widens the larger counts most
             assert isinstance(residuals, LawResiduals)
             patch = Both(patch, Spread(np.log1p(residuals.sensitivity[0] ** 2)))
         return Finding(fault, cure, evidence, patch)

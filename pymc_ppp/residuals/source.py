@@ -13,6 +13,7 @@ from pymc_ppp.engine.response import Inputs, Predictive
 from pymc_ppp.fit.values import Observed
 from pymc_ppp.residuals.residuals import Residuals
 
+MOST_SUMMED = 30_000  # values
 Topic: TypeAlias = Literal[
     "location", "scale", "shape", "outliers", "frequencies", "mean", "spread", "groups", "time",
     "space", "dependence", "prior", "integrated",
@@ -69,6 +70,11 @@ class Source:
     @property
     def size(self) -> int:
         return self.design.size
+
+    @property
+    def summable(self) -> bool:
+        """Whether exact sums over its bins are worth their cost."""
+        return self.binned and self.size <= MOST_SUMMED
 
     def at(self, predictive: Predictive) -> Residuals:
         """Its residuals, computed once for a batch however many ask."""
