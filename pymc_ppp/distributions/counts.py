@@ -3,6 +3,7 @@
 A probability ``p`` comes with its complement ``q``, which is more accurate than 1 − p.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -14,7 +15,8 @@ from pymc_ppp.distributions.family import patched
 NEAR_ONE = 1 - 1e-5
 STIRLING_FROM = 1e6  # differences of log-gamma values lose their digits from here on
 # Up to these counts, adding the masses is faster than a special function or a quadrature.
-POISSON_TERMS, NEGATIVE_BINOMIAL_TERMS, BETA_BINOMIAL_TERMS = 24, 64, 4000
+POISSON_TERMS, BINOMIAL_TERMS, NEGATIVE_BINOMIAL_TERMS, BETA_BINOMIAL_TERMS = 24, 48, 64, 4000
+TABLE_ROWS, TABLE_VALUES = 300, 2**21
 STEP = 1 / 16
 GRID = np.arange(-64, 65) * STEP
 
@@ -63,20 +65,49 @@ def negative_binomial_cdf(k: Array, n: Array, p: Array, q: Array) -> Array:
     return patched(values, np.isnan(values), beta_cdf, n, k + 1, p, q)
 
 
+def binomial_cdf(k: Array, n: Array, p: Array, q: Array) -> Array:
+    odds = p / q
+    values = _added(k, BINOMIAL_TERMS, np.exp(times_log(n, q, p)), lambda j: odds * (n - (j - 1)))
+    return patched(values, np.isnan(values), beta_cdf, n - k, k + 1, q, p)
+
+
 def _added(k: Array, most: int, first: Array, ratio: Callable[[int], Array]) -> Array:
-    """The masses of 0, …, k by Horner's rule, where each is ratio(j)/j times the one before.
+    """The masses of 0, …, k, where each is ratio(j)/j times the one before.
 
     NaN marks what is left for a special function: a large count, or a first mass that underflows.
     """
-    total = np.ones(np.broadcast_shapes(k.shape, first.shape))
-    few = k <= most
-    if few.mean() < 0.5:
-        return total * np.nan
-    for j in range(int(np.where(few, k, 0).max(initial=0)), 0, -1):
+    shape = np.broadcast_shapes(k.shape, first.shape)
+    shared = math.prod(shape) // max(first.size, 1)  # how many counts each law is asked about
+    tabled = min(most * shared, TABLE_ROWS, TABLE_VALUES // max(first.size, 1)) if shared > 1 else 0
+    few = k <= max(most, tabled)
+    if not few.size or few.mean() < 0.5:
+        return np.full(shape, np.nan)
+    k = np.where(few, k, 0)
+    top = int(k.max(initial=0))
+    total = (
+        _looked_up(k, top, first, ratio) if top < tabled else first * _horner(k, top, shape, ratio)
+    )
+    return np.where(few & (first > 1e-290), np.minimum(total, 1), np.nan)
+
+
+def _horner(k: Array, top: int, shape: tuple[int, ...], ratio: Callable[[int], Array]) -> Array:
+    total = np.ones(shape)
+    for j in range(top, 0, -1):
         total *= ratio(j)
         total *= (k >= j) / j
         total += 1
-    return np.where(few & (first > 1e-290), np.minimum(first * total, 1), np.nan)
+    return total
+
+
+def _looked_up(k: Array, top: int, first: Array, ratio: Callable[[int], Array]) -> Array:
+    """From one table of each law's running sums."""
+    table, mass = np.empty((top + 1, *first.shape)), first
+    table[0] = first
+    for j in range(1, top + 1):
+        mass = mass * ratio(j) / j
+        table[j] = table[j - 1] + mass
+    cells = np.arange(first.size).reshape(first.shape)
+    return table.take(k.clip(min=0).astype(np.intp) * first.size + cells)
 
 
 def beta_binomial_log_mass(k: Array, n: Array, a: Array, b: Array) -> Array:

@@ -11,6 +11,7 @@ from pymc_ppp.distributions.counts import (
     beta_binomial_cdf,
     beta_binomial_log_mass,
     beta_cdf,
+    binomial_cdf,
     log_choose,
     log_rising,
     negative_binomial_cdf,
@@ -62,7 +63,7 @@ DISCRETE = {
     "binomial": Family(
         "Binomial",
         (NON_NEGATIVE, UNIT, UNIT),
-        cdf=lambda k, n, p, q: beta_cdf(n - k, k + 1, q, p),
+        cdf=binomial_cdf,
         sf=lambda k, n, p, q: beta_cdf(k + 1, n - k, p, q),
         log_density=lambda k, n, p, q: (
             log_choose(n, k) + times_log(k, p, q) + times_log(n - k, q, p)

@@ -82,6 +82,10 @@ class FamilyLaw:
             self.parameters = [np.where(self._invalid, d.stand_in, values) for d, values in pairs]
         self.low, self.high = family.support(*self.parameters)
 
+    @property
+    def is_valid(self) -> bool:
+        return self._invalid is None
+
     def at(self, mask: Array) -> "FamilyLaw":
         """The flat law of the cells that a mask picks."""
         return FamilyLaw(self.family, picked(mask, *self.given))

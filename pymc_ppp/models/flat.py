@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from pymc_ppp.core.tails import Array, Tails
+from pymc_ppp.distributions.family import FamilyLaw
+from pymc_ppp.distributions.quadrature import Quadrature
 from pymc_ppp.fit.align import Columns
 from pymc_ppp.models.protocol import Law, Likelihood
 
@@ -44,6 +47,18 @@ class FlatLaw:
 
     def location(self) -> Array:
         return self._flat(self.law.location())
+
+    @cached_property
+    def family_law(self) -> FamilyLaw | None:
+        """The same law over flat parameters, if it is plainly one of the table's families."""
+        part = getattr(self.law, "part", None)
+        if not isinstance(part, FamilyLaw):
+            return None
+        return FamilyLaw(part.family, [self._flat(values) for values in part.given])
+
+    @cached_property
+    def quadrature(self) -> Quadrature | None:
+        return self.family_law and Quadrature.of(self.family_law)
 
     def _shaped(self, y: Array) -> Array:
         leading = y.shape[:-1]

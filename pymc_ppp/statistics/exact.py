@@ -7,7 +7,14 @@ import numpy as np
 from scipy import special
 
 from pymc_ppp.core.sums import count_tails
-from pymc_ppp.core.tails import Array, Tails
+from pymc_ppp.core.tails import TINY, Array, Tails
+from pymc_ppp.distributions.sums import (
+    T_RESOLUTION,
+    gamma_effective_shape,
+    gamma_saddlepoint,
+    gamma_sum_tails,
+    t_sum_tails,
+)
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.strata import Strata
 from pymc_ppp.models.flat import FlatLaw
@@ -15,6 +22,8 @@ from pymc_ppp.statistics import moments, ranks
 from pymc_ppp.statistics.statistic import Statistic
 
 CDF_ROUNDING = 1e-15
+LEAST_SHAPE = 100  # the saddlepoint's relative error is then below 1e-4, and 1e-3 far out
+FEWEST_T_VALUES = 200  # fewer are counted as fast
 
 ExactTails = Callable[[FlatLaw, Strata, Array], Tails]
 """From the law and the observed statistic of each stratum, to (draws, strata) tails."""
@@ -35,8 +44,8 @@ def exact_tails(statistic: Statistic, response: Response, strata: Strata) -> Exa
         sizes = np.unique(strata.counts[strata.counts > 0])
         between = any(ranks.quantile_rank(size, level)[1] for size in sizes)
         return None if between else partial(_order_statistic, level)
-    if response.likelihood.normal and function is moments.mean:
-        return _normal_mean
+    if function is moments.mean:
+        return _mean(response, strata)
     spreads = {moments.var: 1, moments.std: 2}
     if (
         response.likelihood.normal
@@ -65,7 +74,17 @@ def _thresholds(strata: Strata, observed: Array) -> Array:
 
 
 def _maximum(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
-    return largest(law.tails(_thresholds(strata, observed)), partial(stratum_sums, strata))
+    return _extreme(law, strata, observed, largest)
+
+
+def _extreme(law: FlatLaw, strata: Strata, observed: Array, combine: Callable[..., Tails]) -> Tails:
+    """From each value's tails at the extreme; or from a few nodes', where that is as good."""
+    top = _thresholds(strata, observed)
+    if not strata.sizes and (quadrature := law.quadrature):
+        tails = combine(quadrature.law.tails(top), quadrature.total)
+        if not np.isnan(tails.below).any():
+            return tails
+    return combine(law.tails(top), partial(stratum_sums, strata))
 
 
 def _largest_count(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
@@ -84,8 +103,11 @@ def _largest_count(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
 
 
 def _minimum(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
-    each = law.tails(_thresholds(strata, observed)).mirrored()
-    return largest(each, partial(stratum_sums, strata)).mirrored()
+    return _extreme(law, strata, observed, _smallest)
+
+
+def _smallest(each: Tails, add_up: Callable[[Array], Array]) -> Tails:
+    return largest(each.mirrored(), add_up).mirrored()
 
 
 def largest(each: Tails, add_up: Callable[[Array], Array]) -> Tails:
@@ -147,6 +169,50 @@ def normal_tails(z: Array) -> Tails:
 
 def chi_square_tails(freedom: Array | float, value: Array) -> Tails:
     return Tails.continuous(special.chdtr(freedom, value), special.chdtrc(freedom, value))
+
+
+def _mean(response: Response, strata: Strata) -> ExactTails | None:
+    assert response.likelihood is not None
+    if response.likelihood.normal:
+        return _normal_mean
+    if strata.sizes or response.likelihood.family not in ("Gamma", "StudentT"):
+        return None
+    if (law := response.probe(4).law.family_law) is None:
+        return None
+    size = len(response.variable.values)
+    if law.family.name == "Gamma":
+        shapes, scales = (np.broadcast_to(values, (4, size)) for values in law.parameters)
+        return _gamma_mean if gamma_effective_shape(shapes, scales).min() >= LEAST_SHAPE else None
+    _, scale, nu = law.given
+    shared = scale.shape[1] == nu.shape[1] == 1
+    return _t_mean if shared and not (nu < 1).any() and size >= FEWEST_T_VALUES else None
+
+
+def resolution_of(tails: ExactTails) -> float:
+    """The least tail that can be told from 0."""
+    return T_RESOLUTION if tails is _t_mean else TINY
+
+
+def _gamma_mean(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
+    assert law.family_law is not None
+    size, total = strata.counts[0], strata.counts[0] * observed[0]
+    if quadrature := law.quadrature:
+        shape, scale = np.broadcast_arrays(*quadrature.law.parameters)
+        tilt = gamma_saddlepoint(shape * quadrature.weights, scale, total)
+        if not np.isnan(quadrature.total(shape * (tilt * scale / (1 - tilt * scale)) ** 2)).any():
+            return gamma_sum_tails(shape * quadrature.weights, scale, tilt)
+    valid = ~np.isnan(law.moments()[0]).any(axis=1, keepdims=True)
+    shape, scale = np.broadcast_arrays(*law.family_law.parameters)
+    shape = shape * np.where(valid, size / shape.shape[1], np.nan)
+    return gamma_sum_tails(shape, scale, gamma_saddlepoint(shape, scale, total))
+
+
+def _t_mean(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
+    assert law.family_law is not None
+    size, (_, scale, nu) = int(strata.counts[0]), law.family_law.parameters
+    total = size * (observed - law.location().mean(axis=1)) / scale[:, 0]
+    below, _, above = t_sum_tails(nu[:, 0], size, total)
+    return Tails.continuous(below[:, None], above[:, None])
 
 
 def _normal_mean(law: FlatLaw, strata: Strata, observed: Array) -> Tails:

@@ -13,7 +13,7 @@ from pymc_ppp.fit.arguments import Arguments, look_up, required_names
 from pymc_ppp.fit.strata import Strata
 from pymc_ppp.models.scipy import ScipyFunction, probe_size
 from pymc_ppp.statistics.calling import Piece, Values, caller_of, pieces_of
-from pymc_ppp.statistics.exact import ExactTails, exact_tails
+from pymc_ppp.statistics.exact import ExactTails, exact_tails, resolution_of
 from pymc_ppp.statistics.named import PASS_ON_NAN, is_ours
 from pymc_ppp.statistics.statistic import Statistic
 
@@ -87,7 +87,13 @@ def statistic_discrepancy(
         return _by_null(discrepancy, statistic, evaluator, response)
     if ours and estimator != "indicator" and (tails := exact_tails(statistic, response, strata)):
         read = partial(evaluator.exact, tails)
-        return replace(discrepancy, estimator="tail", read=read, replicate=evaluator.replicated)
+        return replace(
+            discrepancy,
+            estimator="tail",
+            read=read,
+            replicate=evaluator.replicated,
+            resolution=resolution_of(tails),
+        )
     return discrepancy
 
 
