@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 import pymc_ppp as ppp
-from pymc_ppp.statistics.normality import skew_kurtosis
+from pymc_ppp.statistics.moments import skew_kurtosis
 
 CLOSED_FORMS = [
     (3, 0.2, 0.0818),

@@ -130,7 +130,9 @@ def estimate(
 
     # Mid tails sum to 1, so the smaller one gives the error of both without losing digits.
     use_lower = (lower < upper) & (tally.tie_share == 0.5)
-    series = np.array([np.where(use_lower, *pair) for pair in blocks])
+    series = np.empty((len(blocks), *zero.shape))
+    for row, pair in zip(series, blocks, strict=True):
+        row[...] = np.where(use_lower, *pair)
     error = block_error(series, block_weights, size) * total / defined
     if estimator == "indicator":
         error = np.hypot(error, 1 / (size + 1))  # a count of 0 is not a certain 0

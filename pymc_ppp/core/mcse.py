@@ -10,7 +10,7 @@ FEWEST_BLOCKS = 4
 
 def block_count(draws: int, rows: int) -> int:
     """Many blocks resolve the autocorrelation best; few keep a wide result small."""
-    return min(draws, int(np.clip(2**15 // max(rows, 1), 16, 128)))
+    return min(draws, int(np.clip(2**15 // max(rows, 1), 16 if rows <= 2**18 else 8, 128)))
 
 
 def block_error(sums: Array, weights: Array, size: float) -> Array:

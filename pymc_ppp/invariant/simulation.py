@@ -14,7 +14,7 @@ from pymc_ppp.fit.batch import Batch, probe
 from pymc_ppp.fit.strata import strata_of
 from pymc_ppp.invariant.density_order import Volumes, rounding_error
 from pymc_ppp.invariant.nulls import Null
-from pymc_ppp.invariant.volumes import Prober, stretches
+from pymc_ppp.invariant.volumes import BATCH_VALUES, Prober, in_batches, stretches
 from pymc_ppp.statistics.calling import caller_of
 from pymc_ppp.statistics.named import is_ours
 from pymc_ppp.statistics.statistic import Statistic
@@ -22,7 +22,6 @@ from pymc_ppp.statistics.statistic import Statistic
 FEWEST_DRAWS = 100
 MOST_COMPONENTS = 3
 TRIAL_DRAWS = 1000
-TRIAL_VALUES = 2**19
 INSTEAD = "Use another statistic, or a tail area from pvalue."
 
 Jacobian = Callable[[Array, Array, np.random.Generator], Array]
@@ -61,7 +60,7 @@ def simulate(
 ) -> Simulation:
     """The statistic of the data and of each replicate for which it is defined."""
     label, width = statistic.label, len(null.variable.values)
-    count = min(null.draws.available, TRIAL_DRAWS, max(TRIAL_VALUES // width, 30))
+    count = min(null.draws.available, _trial_size(width))
     trial = _finite(null.simulate(probe(null.draws, null.inputs, count, seed + 1)))
     _require_enough(null.draws.count if len(trial) else 0, label)
     call = _callable(statistic, null, trial)
@@ -84,6 +83,12 @@ def simulate(
     # The data's own gradient is left out: their scale need not be that of a family's null.
     rest = np.vstack([np.full(size + 1, np.nan), rows[:, size:]])
     return Simulation(values, Volumes(rest[:, :-1], rest.prod(1)), undefined)
+
+
+def _trial_size(width: int) -> int:
+    """How many data sets to study the statistic on: about a batch, or a few of the largest."""
+    fewest = int(np.clip(16 * BATCH_VALUES // width, 8, 30))
+    return int(np.clip(BATCH_VALUES // width, fewest, TRIAL_DRAWS))
 
 
 def _finite(data: Array) -> Array:
@@ -112,7 +117,8 @@ def _callable(statistic: Statistic, null: Null, trial: Array) -> Callable[[Array
         )
     arguments = look_up(names, owner, null.fit, variable.data).arguments
     strata = strata_of(variable, None, None, null.fit.constants)
-    caller = caller_of(function, statistic.label, arguments, variable, strata, (trial[:7], {}))
+    few = trial[: 7 if trial.shape[1] <= BATCH_VALUES // 2 else 2]
+    caller = caller_of(function, statistic.label, arguments, variable, strata, (few, {}))
     return lambda data: caller(data, {})[:, 0]
 
 
@@ -125,20 +131,21 @@ def _jacobian(
     rng: np.random.Generator,
 ) -> Jacobian | None:
     """How to differentiate the statistic, or None if it is discrete."""
-    repeats = np.unique(trial, return_counts=True)[1]
-    if np.count_nonzero(repeats == 1) < 0.1 * trial.size:  # discrete data
-        return None
-    values = call(trial)
-    trial, values = (it[np.isfinite(values).all(1)] for it in (trial, values))
+    some = trial.ravel()[:: -(-trial.size // (4 * BATCH_VALUES))]
+    if np.count_nonzero(np.unique(some, return_counts=True)[1] == 1) < 0.1 * some.size:
+        return None  # discrete data
+    values = in_batches(call, trial)
+    if not (defined := np.isfinite(values).all(1)).all():
+        trial, values = trial[defined], values[defined]
     _require_enough(FEWEST_DRAWS if len(trial) > 1 else 0, label)
-    if all(np.ptp(it) <= rounding_error(it).max() for it in values.T):
+    if all(np.ptp(column) <= rounding_error(column).max() for column in values.T):
         return None
     prober, smooth, flat = Prober(call, null.tangent, trial).tuned(values, rng)
     if (smooth < 0.01).all() and (flat > 0.95).all():
         return None
     if gradient is not None:
         exact = partial(_exact, _callable(Statistic(gradient, name="gradient"), null, trial), null)
-        _require_agreement(exact(trial, values, rng), prober, values, smooth, rng)
+        _require_agreement(exact, prober, values, smooth, rng)
         return exact
     if (smooth > 0.9).all():
         return prober.aligned(values, rng).jacobian
@@ -164,10 +171,13 @@ def _exact(
 
 
 def _require_agreement(
-    exact: Array, prober: Prober, values: Array, smooth: Array, rng: np.random.Generator
+    exact: Jacobian, prober: Prober, values: Array, smooth: Array, rng: np.random.Generator
 ) -> None:
     direction = rng.standard_normal(prober.trial.shape[1]) / np.sqrt(prober.trial.shape[1])
-    error = np.abs(exact @ direction / prober.slope(prober.trial, values, direction) - 1)
+    slopes = in_batches(
+        lambda data, found: exact(data, found, rng) @ direction, prober.trial, values
+    )
+    error = np.abs(slopes / prober.slope(prober.trial, values, direction) - 1)
     if ((smooth > 0.9) & ((error < 0.1).mean(0) < 0.8)).any():
         raise ValueError("gradient disagrees with the statistic's slope. Mend it, or leave it out.")
 

@@ -32,7 +32,7 @@ NAMED = {
         "switches": ranks.switches,
         "jarque_bera": normality.jarque_bera,
         "shapiro_wilk": normality.shapiro_wilk,
-        "skew_kurtosis": normality.skew_kurtosis,
+        "skew_kurtosis": moments.skew_kurtosis,
     }.items()
 }
 

@@ -1,4 +1,4 @@
-"""Statistics that discrepancy departure from a Normal shape. None depends on location or scale."""
+"""Statistics that measure departure from a Normal shape. None depends on location or scale."""
 
 from functools import lru_cache
 
@@ -7,19 +7,13 @@ from numpy.polynomial.polynomial import polyval
 from scipy import special
 
 from pymc_ppp.core.tails import Array
+from pymc_ppp.statistics.moments import centred, skew_kurtosis
 
 # Royston (1992), algorithm AS R94: corrections to the two largest weights, in powers of n^(-1/2).
 ROYSTON = (
     (0.0, 0.221157, -0.147981, -2.071190, 4.434685, -2.706056),
     (0.0, 0.042981, -0.293762, -1.752461, 5.682633, -3.582633),
 )
-
-
-def skew_kurtosis(y: Array, axis: int = -1) -> Array:
-    """The pair (m₃/m₂^(3/2), m₄/m₂² − 3) of central moments, on a new last axis."""
-    z = _standardized(y, axis)
-    squares = z * z
-    return np.stack([(squares * z).mean(-1), (squares * squares).mean(-1) - 3], axis=-1)
 
 
 def jarque_bera(y: Array, axis: int = -1) -> Array:
@@ -29,19 +23,9 @@ def jarque_bera(y: Array, axis: int = -1) -> Array:
 
 def shapiro_wilk(y: Array, axis: int = -1) -> Array:
     """Shapiro and Wilk's W, which is near 1 when the shape is Normal. NaN below three values."""
-    z = np.sort(_standardized(y, axis), axis=-1)
-    n = z.shape[-1]
-    return (z @ _shapiro_weights(n)) ** 2 / n
-
-
-def _standardized(y: Array, axis: int) -> Array:
-    """Mean 0 and variance 1 along a last axis; NaN where all the values are equal."""
-    y = np.moveaxis(np.asarray(y, dtype=float), axis, -1)
-    z = y - y[..., :1]  # exactly 0 for equal values, which a rounded mean would not leave
-    z -= z.mean(-1, keepdims=True)
-    with np.errstate(invalid="ignore"):
-        z /= np.sqrt(np.vecdot(z, z) / z.shape[-1])[..., None]
-    return z
+    deviations, second = centred(y, axis)
+    n = deviations.shape[-1]
+    return (np.sort(deviations, axis=-1) @ _shapiro_weights(n)) ** 2 / (n * second)
 
 
 @lru_cache(maxsize=32)
