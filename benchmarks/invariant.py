@@ -34,7 +34,7 @@ def of_squares(k, t, seed, form=lambda t: t):
 
 def accuracy():
     results = [(of_squares(k, t, seed), p) for k, t, p in CLOSED_FORMS for seed in range(6)]
-    errors, mcse = np.transpose([(it.p - p, it.mcse) for it, p in results])
+    errors, mcse = np.transpose([(result.p - p, result.mcse) for result, p in results])
     print(f"x'x: worst error {np.abs(errors).max():.4f}, rms {np.mean(errors**2) ** 0.5:.4f},")
     print(f"  rms of mcse {np.mean(mcse**2) ** 0.5:.4f}")
 
@@ -50,7 +50,7 @@ def invariance():
 
     for n in (10, 30, 100):
         y = np.random.default_rng(n).gamma(8, size=n)
-        a, b = (run(y, it, "normal", 0) for it in ("skew_kurtosis", changed))
+        a, b = (run(y, statistic, "normal", 0) for statistic in ("skew_kurtosis", changed))
         print(f"pair, n = {n}: p {a.p:.4f} ± {a.mcse:.4f}, change {abs(a.p - b.p):.5f}")
 
 
@@ -75,6 +75,6 @@ def speed():
 
 
 if __name__ == "__main__":
-    parts = {it.__name__: it for it in (accuracy, invariance, uniformity, speed)}
+    parts = {part.__name__: part for part in (accuracy, invariance, uniformity, speed)}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -36,7 +36,9 @@ def regression(family, draws, size):
         law, parameters = FAMILIES[family](pm.Normal("a") + pm.Normal("b") * x, pm.HalfNormal("s"))
         law("y", **parameters, observed=y)
     centres = {"a": 1, "b": 0.5, "s": 1}
-    posterior = {name: rng.normal(it, size**-0.5, (4, draws // 4)) for name, it in centres.items()}
+    posterior = {
+        name: rng.normal(centre, size**-0.5, (4, draws // 4)) for name, centre in centres.items()
+    }
     fit = arviz_base.from_dict({"posterior": posterior, "observed_data": {"y": y}})
     return model, fit, y
 
@@ -60,7 +62,10 @@ def family_rows(family, draws, size):
 
     def by_hand():
         drawn = replicates(model, fit).values
-        return [np.mean(getattr(np, it)(drawn, axis=-1) >= getattr(np, it)(y)) for it in STATISTICS]
+        return [
+            np.mean(getattr(np, name)(drawn, axis=-1) >= getattr(np, name)(y))
+            for name in STATISTICS
+        ]
 
     def pvalue():
         return ppp.pvalue(fit, STATISTICS, **common)

@@ -34,7 +34,9 @@ def stored_fit(draws, size):
 def compared(fit, functions):
     """What a user types: each function on the whole array."""
     y, replicates = (fit[group]["y"].values for group in ("observed_data", "posterior_predictive"))
-    return [np.mean(it(replicates, axis=-1) >= it(y, axis=-1)) for it in functions]
+    return [
+        np.mean(function(replicates, axis=-1) >= function(y, axis=-1)) for function in functions
+    ]
 
 
 def by_xarray(fit, names, labels=None):
@@ -61,7 +63,7 @@ def shape_rows(draws, size, groups, everything=True):
         job,
         shape,
         five,
-        by_hand(*(getattr(np, it) for it in FIVE)),
+        by_hand(*(getattr(np, name) for name in FIVE)),
         "NumPy",
         3 if large else None,
         memory,

@@ -99,7 +99,11 @@ def invariant_pvalue(
     if null is not None:
         of_fit = (model, var_names, filter_vars, coords, data_pairs, sample_dims)
         is_fit = isinstance(data, Mapping | str | os.PathLike)
-        if is_fit or group != "posterior_predictive" or any(it is not None for it in of_fit):
+        if (
+            is_fit
+            or group != "posterior_predictive"
+            or any(option is not None for option in of_fit)
+        ):
             raise ValueError("null= is for a plain sample. Leave it out, or a fit and its options.")
         law = null_of_sample(data, null, draws)
         missing = law.variable.missing

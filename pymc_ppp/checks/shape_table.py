@@ -11,7 +11,9 @@ from numpy.polynomial import legendre
 from scipy import special
 
 from pymc_ppp.core.tails import Array, Tails
+from pymc_ppp.core.ties import tie_tolerance
 
+SAME_SHAPE = tie_tolerance(4.0**4 * 200)  # fourth powers out to 4, over a small variance squared
 TABLE_SIZE = 40_000
 BIN_WIDTH = 0.25
 EDGES = np.arange(-4, 4 + BIN_WIDTH, BIN_WIDTH)
@@ -49,8 +51,8 @@ def shape_of(z: Array) -> Array:
 def shape_tails(which: int, value: Array, size: int) -> Tails:
     """A value's rank in the table, of which it counts as one more entry."""
     table = _table(size)[which]
-    below = np.searchsorted(table, value - 1e-9)
-    above = TABLE_SIZE - np.searchsorted(table, value + 1e-9)
+    below = np.searchsorted(table, value - SAME_SHAPE)
+    above = TABLE_SIZE - np.searchsorted(table, value + SAME_SHAPE)
     counts = (below, TABLE_SIZE + 1 - below - above, above)
     return Tails(*(count / (TABLE_SIZE + 1) for count in counts))
 

@@ -130,15 +130,22 @@ def estimate(
 
     # Mid tails sum to 1, so the smaller one gives the error of both without losing digits.
     use_lower = (lower < upper) & (tally.tie_share == 0.5)
-    series = np.empty((len(blocks), *zero.shape))
-    for row, pair in zip(series, blocks, strict=True):
-        row[...] = np.where(use_lower, *pair)
-    error = block_error(series, block_weights, size) * total / defined
+    error = _error_of_chosen(blocks, use_lower, block_weights, size) * total / defined
     if estimator == "indicator":
         error = np.hypot(error, 1 / (size + 1))  # a count of 0 is not a certain 0
     rows = {"p": upper, "p_lower": lower, "mcse": error, "p_uncorrected": q, "tie": tie / defined}
     mark = _marks(rows, estimator, resolution)
     return {**rows, "undefined": undefined.astype(int), "mark": mark}
+
+
+def _error_of_chosen(blocks: list[Array], use_lower: Array, weights: Array, size: float) -> Array:
+    """Of each row's lower or upper sums, a few rows at a time so that none is copied whole."""
+    chosen, errors = use_lower.ravel(), []
+    for start in range(0, chosen.size, step := 2**17 // len(blocks)):
+        rows = slice(start, start + step)
+        series = [np.where(chosen[rows], *pair.reshape(2, -1)[:, rows]) for pair in blocks]
+        errors.append(block_error(np.array(series), weights, size))
+    return np.concatenate(errors).reshape(use_lower.shape)
 
 
 def _marks(rows: dict[str, Array], estimator: str, resolution: Array | float) -> Array:

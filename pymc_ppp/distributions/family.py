@@ -121,7 +121,10 @@ class FamilyLaw:
         """Whether one threshold, as of a maximum, lies far up most values' laws. A glance tells."""
         if y.shape[-1:] != (1,) or all(values.shape[-1:] <= (16,) for values in self.parameters):
             return False
-        few = [it[..., :: -(-it.shape[-1] // 16)] if it.ndim else it for it in self.parameters]
+        few = [
+            array[..., :: -(-array.shape[-1] // 16)] if array.ndim else array
+            for array in self.parameters
+        ]
         return bool(np.mean(self._tail(self.family.sf, y, few, 1.0) < SMALL_TAIL) > 0.8)
 
     def log_density(self, y: Array) -> Array:

@@ -175,6 +175,11 @@ def event_ndim_of(distribution: Any) -> int:
     return max(np.ndim(distribution.rvs(size=2, random_state=rng)) - 1, 1)
 
 
+def turn_of(y: Array) -> float:
+    """Where the turn begins in which these values lie, if they are angles."""
+    return 0.0 if (y > np.pi).any() and not (y < 0).any() else -np.pi
+
+
 def univariate(distribution: Any, start: float = -np.pi) -> Continuous:
     if family_of(distribution) in CIRCULAR:
         return Circular(distribution, start)

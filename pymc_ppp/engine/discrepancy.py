@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_ppp.core.estimators import indicator
 from pymc_ppp.core.tails import EPS, TINY, Array, Tails
+from pymc_ppp.core.ties import tie_tolerance
 from pymc_ppp.engine.response import Inputs, Predictive
 
 
@@ -47,9 +48,9 @@ def element_labels(label: str, count: int) -> tuple[str, ...]:
 
 def counted(realised: Array, replicated: Array, size: int, noise: Array | float = 0.0) -> Score:
     """The indicator's score. Statistics of ``size`` values tie if only rounding parts them."""
-    roundings = np.clip(2 * np.sqrt(size), 16, 100)
-    scale = np.where(np.isfinite(realised), np.fmax(EPS * np.abs(realised), noise), 0)
-    return Score(indicator(realised, replicated, roundings * scale), realised, replicated)
+    magnitude = np.where(np.isfinite(realised), np.fmax(np.abs(realised), noise / EPS), 0)
+    tails = indicator(realised, replicated, tie_tolerance(magnitude, size))
+    return Score(tails, realised, replicated)
 
 
 def rounding_noise(function: Callable[[Array], Array], values: Array) -> Array:

@@ -48,7 +48,9 @@ def reduce_draws(
     """
     batch = max(1, BATCH_BYTES // (8 * width))
     with ExitStack() as stack:
-        inputs = {key: stack.enter_context(readable_by_draw(it)) for key, it in inputs.items()}
+        inputs = {
+            key: stack.enter_context(readable_by_draw(stored)) for key, stored in inputs.items()
+        }
         length = _span_length(inputs.values(), width, batch)
         spans = [
             (chain, range(first, min(first + length, draws.length)))

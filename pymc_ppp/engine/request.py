@@ -40,7 +40,7 @@ def responses_of(
     # Stored prior replicates come first: sample_prior_predictive draws the variables jointly.
     stored_prior = fit.is_prior and fit.group("prior_predictive")
     likelihoods = {} if model is None or stored_prior else likelihoods_of(model, fit, names)
-    if fit.is_prior and (fed := [name for name, it in likelihoods.items() if it.conditioned]):
+    if fit.is_prior and (fed := [name for name, found in likelihoods.items() if found.conditioned]):
         raise ValueError(
             f"Other observed variables feed {listing(fed)}, so a prior check needs joint "
             "replicates. Run idata.update(pm.sample_prior_predictive())."
@@ -82,9 +82,9 @@ def _checkable(fit: Fit, names: list[str], model: Any, pairs: Mapping[str, str])
 def notes_of(responses: Sequence[Response], var_names: Any) -> list[str]:
     """What the user might expect to be in the result, and is not."""
     notes = [
-        f"Left out {it.variable.missing:,} missing values of {it.name!r}."
-        for it in responses
-        if it.variable.missing
+        f"Left out {response.variable.missing:,} missing values of {response.name!r}."
+        for response in responses
+        if response.variable.missing
     ]
     checked = [response.name for response in responses]
     skipped = [name for name in responses[0].fit.observed if name not in checked]

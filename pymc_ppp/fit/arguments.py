@@ -39,8 +39,13 @@ class Arguments(NamedTuple):
 def required_names(function: Callable[..., Any], skip: int = 0) -> list[str]:
     """The arguments with no default, after the first ``skip``; never ``axis``."""
     rest = list(parameters_of(function).values())[skip:]
-    named = [it for it in rest if it.kind in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY)]
-    return [it.name for it in named if it.default is it.empty and it.name != "axis"]
+    by_name = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    required = [argument for argument in rest if argument.default is argument.empty]
+    return [
+        argument.name
+        for argument in required
+        if argument.kind in by_name and argument.name != "axis"
+    ]
 
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -121,6 +126,6 @@ class Layout:
     def _index(self, argument: Argument) -> Array:
         if argument.name not in self._indexes:
             varies = [any(argument.shared), *self._varies(argument)]
-            places = self.places[tuple(slice(None if it else 1) for it in varies)]
+            places = self.places[tuple(slice(None if flag else 1) for flag in varies)]
             self._indexes[argument.name] = argument.where[places]
         return self._indexes[argument.name]

@@ -56,7 +56,7 @@ class Strata:
         if not self.sizes:
             return function(values)[:, None]
         by_value = cache(lambda: np.ascontiguousarray(values.T))
-        parts = [function(_gathered(values, by_value, it.places)) for it in self.buckets]
+        parts = [function(_gathered(values, by_value, bucket.places)) for bucket in self.buckets]
         return self.assemble(self.buckets, parts)
 
     def assemble(self, buckets: Sequence[Bucket], parts: Sequence[Array]) -> Array:

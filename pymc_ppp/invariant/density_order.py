@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from pymc_ppp.core.tails import EPS, Array
+from pymc_ppp.core.tails import Array
+from pymc_ppp.core.ties import tie_tolerance
 from pymc_ppp.invariant.density_joint import Dependence, choose_bandwidth, normal_scores
 from pymc_ppp.invariant.density_line import line_density
 
@@ -101,7 +102,7 @@ class Counted:
 
 def rounding_error(values: Array) -> Array:
     """How far apart values of one component may be and still tie."""
-    return 100 * EPS * np.maximum(np.abs(values), np.quantile(np.abs(values), 0.9))
+    return tie_tolerance(np.maximum(np.abs(values), np.quantile(np.abs(values), 0.9)))
 
 
 def _levels(column: Array) -> Array:

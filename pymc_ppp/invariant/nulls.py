@@ -13,6 +13,7 @@ from pymc_ppp.checks.named import require_replicable
 from pymc_ppp.core.caveats import Caveat, guarantee
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array
+from pymc_ppp.distributions.frozen import Joint, event_ndim_of, turn_of, univariate
 from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.response import Predictive, Replicator, Response
 from pymc_ppp.fit.batch import Batch
@@ -53,7 +54,7 @@ def default_draws(variable: Observed) -> int:
 def null_of_fit(responses: list[Response], draws: int | None) -> Null:
     """The fit's predictive law of its one chosen variable."""
     if len(responses) > 1:
-        names = listing(it.name for it in responses)
+        names = listing(response.name for response in responses)
         raise ValueError(
             f"An invariant p-value is of one variable. Pass var_names=, from: {names}."
         )
@@ -109,8 +110,14 @@ def null_of_sample(data: Any, null: Any, draws: int | None) -> Null:
             f"Freeze the null, as in scipy.stats.{null.name}(...). To check a whole location-scale "
             "family, freeze any member and use a statistic that ignores location and scale."
         )
-    if hasattr(null, "rvs"):
-        draw = partial(_from_frozen, null, sample.shape)
+    if hasattr(null, "rvs") or hasattr(null, "icdf"):
+        scalar = hasattr(null, "median")
+        law = (
+            univariate(null, turn_of(variable.values))
+            if scalar
+            else Joint(null, event_ndim_of(null))
+        )
+        draw = partial(_from_frozen, law, sample.shape)
         return made("a fixed distribution", simulate=partial(_drawn, draw, variable))
     if not callable(null):
         raise TypeError(f"null must be {NULLS}, not a {type(null).__name__}.")
@@ -118,8 +125,7 @@ def null_of_sample(data: Any, null: Any, draws: int | None) -> Null:
 
 
 def _from_frozen(law: Any, shape: tuple[int, ...], rng: np.random.Generator, size: int) -> Array:
-    event_ndim = 0 if hasattr(law, "dist") else np.ndim(law.rvs(size=2, random_state=rng)) - 1
-    return law.rvs(size=(size, *shape[: len(shape) - event_ndim]), random_state=rng)
+    return law.draw(rng, (size, *shape))
 
 
 def _drawn(draw: Callable[..., Any], variable: Observed, batch: Batch) -> Array:
@@ -130,7 +136,7 @@ def _drawn(draw: Callable[..., Any], variable: Observed, batch: Batch) -> Array:
         raise ValueError(
             f"The null failed with {type(error).__name__}: {error}. It must be {NULLS}."
         ) from error
-    if sets.squeeze().shape != tuple(it for it in (size, *shape) if it != 1):
+    if sets.squeeze().shape != tuple(length for length in (size, *shape) if length != 1):
         raise ValueError(f"The null must return shape {(size, *shape)}, not {sets.shape}.")
     sets = sets.reshape(size, -1)
     return sets[:, variable.present] if variable.missing else sets

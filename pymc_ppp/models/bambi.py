@@ -168,6 +168,7 @@ def _weighted(model: Any, fit: Fit, name: str) -> Likelihood:
         likelihood,
         positions=first[own],
         row_weights=weights[own],
+        width=max(likelihood.width, 4 * len(rows)),
         caveats=likelihood.caveats if whole else (*likelihood.caveats, UNEVEN_WEIGHTS),
     )
 

@@ -58,7 +58,7 @@ class FlatLaw:
 
     @cached_property
     def quadrature(self) -> Quadrature | None:
-        return self.family_law and Quadrature.of(self.family_law)
+        return Quadrature.of(self.family_law) if self.family_law else None
 
     def _shaped(self, y: Array) -> Array:
         leading = y.shape[:-1]

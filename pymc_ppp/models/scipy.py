@@ -18,6 +18,7 @@ from pymc_ppp.distributions.frozen import (
     ScipyLaw,
     event_ndim_of,
     family_of,
+    turn_of,
     univariate,
 )
 from pymc_ppp.distributions.joint.elliptical import Elliptical
@@ -121,7 +122,7 @@ def scipy_likelihood(model: Callable[..., Any], fit: Fit, name: str) -> Likeliho
         draws, stored = pair(list(inputs.values()), fit.sample_dims, None)
         values = probe(draws, dict(zip(inputs, stored, strict=True)), count).values
     y = np.broadcast_to(data.values.astype(float), (count, *data.shape))
-    function = ScipyFunction(model, owner, arguments, frame, data.shape, start=_start(y[0]))
+    function = ScipyFunction(model, owner, arguments, frame, data.shape, start=turn_of(y[0]))
     studied = function.studied(values, count, y)
     law = studied(values, count)
     family = family_of(law.parts[0].distribution)
@@ -155,11 +156,6 @@ def scipy_likelihood(model: Callable[..., Any], fit: Fit, name: str) -> Likeliho
 def _given(function: ScipyFunction, values: Mapping[str, Array], draws: int) -> ScipyLaw:
     drawn = [argument for argument in function.arguments if argument.constant is None]
     return function({argument.key: values[argument.name] for argument in drawn}, draws)
-
-
-def _start(y: Array) -> float:
-    """Where the turn begins in which these values lie, if they are angles."""
-    return 0.0 if (y > np.pi).any() and not (y < 0).any() else -np.pi
 
 
 def _kind(law: ScipyLaw) -> tuple[Kind, int | None]:

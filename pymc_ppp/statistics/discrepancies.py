@@ -77,10 +77,10 @@ def named_discrepancy(
             f"'chi2' needs a mean and a variance, which the {likelihood.family} likelihood of "
             f"{response.name!r} does not give. Use 'deviance'."
         )
-    it = _Discrepancy(*DISCREPANCIES[name], strata, response.variable.values)
-    if likelihood.normal and it.reduction is None and estimator != "indicator":
-        return Discrepancy((label,), "tail", it.normal, it.replicated, parametric=True)
-    return Discrepancy((label,), "indicator", it.count, parametric=True)
+    summed = _Discrepancy(*DISCREPANCIES[name], strata, response.variable.values)
+    if likelihood.normal and summed.reduction is None and estimator != "indicator":
+        return Discrepancy((label,), "tail", summed.normal, summed.replicated, parametric=True)
+    return Discrepancy((label,), "indicator", summed.count, parametric=True)
 
 
 def has_density(response: Response) -> bool:

@@ -94,7 +94,7 @@ def _largest_count(law: FlatLaw, strata: Strata, observed: Array) -> Tails:
     """
     top = _thresholds(strata, observed)
     under, at_most = (
-        np.exp(stratum_sums(strata, np.log(law.cdf(it)))) for it in (np.ceil(top) - 1, top)
+        np.exp(stratum_sums(strata, np.log(law.cdf(count)))) for count in (np.ceil(top) - 1, top)
     )
     tails = Tails(under, at_most - under, 1 - at_most)
     if (np.array(tails) < 1e7 * CDF_ROUNDING * strata.counts).any():

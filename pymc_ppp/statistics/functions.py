@@ -114,7 +114,9 @@ def _evaluator(
     variable, values = response.variable, response.variable.values
     call: Callable[[Array, Values], Array] = partial(_call_ours, statistic.function, strata)
     if not is_ours(statistic):
-        count = probe_size(variable.data.shape, *(it.own_shape for it in lookup.arguments))
+        count = probe_size(
+            variable.data.shape, *(argument.own_shape for argument in lookup.arguments)
+        )
         predictive = response.probe(count, lookup.inputs, replicated=not by_null)
         data = np.tile(values, (count, 1))
         data = (
@@ -175,7 +177,9 @@ def _by_null(
         required_names(statistic.null), owner, response.fit, response.variable.data
     )
     inputs, shape = {**discrepancy.inputs, **own}, (len(discrepancy.labels),)
-    count = probe_size(response.variable.data.shape, shape, *(it.own_shape for it in arguments))
+    count = probe_size(
+        response.variable.data.shape, shape, *(argument.own_shape for argument in arguments)
+    )
     predictive = response.probe(count, inputs, replicated=False)
     pieces, realised = (
         pieces_of(response.variable, evaluator.strata),

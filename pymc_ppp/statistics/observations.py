@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_ppp.core.estimators import indicator
 from pymc_ppp.core.tails import Array, Tails
+from pymc_ppp.core.ties import tie_tolerance
 from pymc_ppp.engine.discrepancy import Discrepancy, Score
 from pymc_ppp.engine.factored import affordable_draws, is_factored, joint_law, whole_data
 from pymc_ppp.engine.response import Predictive, Response
@@ -13,7 +14,7 @@ from pymc_ppp.models.flat import FlatLaw
 from pymc_ppp.statistics.discrepancies import require_density
 from pymc_ppp.statistics.exact import normal_tails
 
-SAME_DENSITY = 1e-10  # log densities this close differ only by rounding
+SAME_DENSITY = tie_tolerance(5000.0)  # a log mass is a difference of log-gammas about this large
 MOST_LEVELS = 2**17
 SUMMED_VALUES = 2**19
 
@@ -75,7 +76,9 @@ def _most_levels(response: Response, estimator: str) -> int:
 
 
 def _counted_rarity(y: Array, predictive: Predictive) -> Score:
-    observed, replicated = (-predictive.law.log_density(it) for it in (y, predictive.replicates))
+    observed, replicated = (
+        -predictive.law.log_density(values) for values in (y, predictive.replicates)
+    )
     return Score(indicator(observed, replicated, SAME_DENSITY), y)
 
 

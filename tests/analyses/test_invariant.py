@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pymc_ppp as ppp
-from pymc_ppp.statistics.normality import skew_kurtosis
+from pymc_ppp.statistics.moments import skew_kurtosis
 
 NORMAL = stats.norm()
 SKEWED = np.random.default_rng(0).gamma(4, size=12)
@@ -162,7 +162,18 @@ def test_fits():
         assert result.p_corrected == 2 * result.p
         assert result.guarantee.startswith("unproven: ")
     prior = ppp.invariant_pvalue(fit, "mean", group="prior_predictive")
-    assert (prior.p_corrected, prior.guarantee) == (prior.p, "proven")
+    assert prior.p_corrected == prior.p and prior.guarantee.startswith("assumed")
     back = ppp.from_datatree(prior.to_datatree())
     assert repr(back) == repr(prior)
     xr.testing.assert_identical(back.law, prior.law)
+
+
+def test_a_null_whose_atoms_are_not_whole_numbers():
+    y = np.array([0.5, 1.5, 3.5, 1.5])
+    shifted, plain = (
+        ppp.invariant_pvalue(
+            y - 0.5 + loc, "max", null=stats.poisson(2, loc), draws=500, random_seed=0
+        )
+        for loc in (0.5, 0)
+    )
+    assert shifted.p == plain.p > 0.5

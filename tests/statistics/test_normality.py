@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pymc_ppp.statistics.normality import jarque_bera, shapiro_wilk, skew_kurtosis
+from pymc_ppp.statistics.moments import skew_kurtosis
+from pymc_ppp.statistics.normality import jarque_bera, shapiro_wilk
 
 ALL = [jarque_bera, shapiro_wilk, skew_kurtosis]
 
