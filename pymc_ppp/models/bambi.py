@@ -189,8 +189,10 @@ def _described(likelihood: Likelihood, model: Any, rows: Any) -> Likelihood:
         predictors={} if joint else distinct(columns, np.full(likelihood.shape, np.nan)),
         groupings={} if joint else groupings,
         categories=tuple(map(str, response.levels)) if categorical else (),
-        caveats=(*likelihood.caveats, *[SCALED_PRIORS] * has_priors_from_response(model)),
     )
+    if has_priors_from_response(model):  # one clause stands for all that the graph shows of them
+        others = (caveat for caveat in likelihood.caveats if caveat[:2] != SCALED_PRIORS[:2])
+        likelihood = replace(likelihood, caveats=(*others, SCALED_PRIORS))
     if family in ORDERED_FAMILIES and likelihood.kind == "categorical":
         return replace(likelihood, kind="ordered", family="ordered Categorical", has_moments=True)
     return likelihood

@@ -162,7 +162,7 @@ def _require_known_order(parameters: dict[str, xr.DataArray], model_data: ModelD
             if alignment.order(dim, draws[name]) is not None:
                 raise ValueError(
                     f"Both {listing(model_data.changed_indices)} and the order of {dim!r} differ "
-                    "from the fit's, so the groups cannot be matched. Restore them with pm.set_data."
+                    "from the fit's, so groups cannot be matched. Restore them with pm.set_data."
                 )
 
 

@@ -18,13 +18,14 @@ from pytensor.graph.traversal import ancestors, graph_inputs, toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import Cast
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.shape import Reshape, Shape, Shape_i
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.models.compat import operation
+from pymc_ppp.models.compat import INDEXING, operation
 from pymc_ppp.models.pymc.graph.compiled import Compiled, function
 from pymc_ppp.models.pymc.graph.operations import in_numpy, is_array
 from pymc_ppp.models.pymc.graph.steps import Steps, with_draw_axis
@@ -155,7 +156,9 @@ def _loses_digits(node: Apply) -> bool:
 
 
 def _rewrite(outputs: list[Variable]) -> list[Variable]:
-    if sum(not isinstance(node.op, DimShuffle) for node in toposort(outputs)) < 2:
+    steps = [node for node in toposort(outputs) if not isinstance(node.op, DimShuffle)]
+    only_moves = all(isinstance(node.op, (*INDEXING, Reshape, Join)) for node in steps)
+    if len(steps) < 2 or only_moves:
         return outputs
     return rewrite_graph(outputs, include=REWRITES, exclude=["cxx_only", "inplace"])
 

@@ -107,8 +107,8 @@ def _levels(highest: Variable) -> int | None:
 
 
 def _categorical(p: Variable, wanted: LawParameters, ndim: int) -> LawSpec:
-    place = wanted.parameter(accurate_probabilities(p, wanted.probe), ndim + 1)
-    support_size, ordered = wanted.probe(p).shape[-1], is_ordered(p)
+    place = wanted.parameter(accurate_probabilities(p, wanted.glance), ndim + 1)
+    support_size, ordered = wanted.glance(p).shape[-1], is_ordered(p)
     return LawSpec(
         lambda get: Categorical(get(place)),
         family="ordered Categorical" if ordered else "Categorical",
@@ -140,7 +140,7 @@ def _mixture(
     stacked = len(rvs) == 1  # one distribution holds all the components, along its last axis
     parts = [_component(rv, wanted, ndim + stacked) for rv in rvs]
     if stacked:
-        parts *= wanted.probe(weights).shape[-1]
+        parts *= wanted.glance(weights).shape[-1]
     place = wanted.parameter(weights, ndim + 1)
     spread = [part for part in parts if part.family != "DiracDelta"] or parts
     kinds = {part.kind for part in spread}

@@ -10,7 +10,8 @@ from pytensor.graph.basic import Variable
 from pymc_ppp.core.tails import Array
 from pymc_ppp.distributions.family import Part
 from pymc_ppp.models.protocol import Traits
-from pymc_ppp.models.pymc.graph.program import Program, is_uncertain
+from pymc_ppp.models.pymc.graph.program import Program, as_written, is_uncertain
+from pymc_ppp.models.pymc.graph.steps import Steps
 
 ValueAt: TypeAlias = Callable[[int], Array]
 
@@ -73,3 +74,7 @@ class LawParameters:
     def probe(self, x: Variable) -> Array:
         """The value of a variable at the first draw."""
         return self.program(self.inputs, [x])(self.first_draw)[0][0]
+
+    def glance(self, x: Variable) -> Array:
+        """The same without the cost of rewriting, where a shape or a rough value will do."""
+        return Steps(self.inputs, as_written([x]))(self.first_draw)[0][0]
