@@ -68,7 +68,7 @@ def one_way(y, group):
 
 
 def one_way_posterior(y, group, rng, draws=100):
-    """Independent draws: the two scales from a grid that closes in on them, and the rest exactly."""
+    """Independent draws: the scales from a grid that closes in on them, and the rest exactly."""
     sizes = np.bincount(group)
     means = np.bincount(group, y) / sizes
     within = ((y - means[group]) ** 2).sum()

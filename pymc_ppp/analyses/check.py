@@ -112,7 +112,7 @@ def check(
     require_level("alpha", alpha)
     settings = Settings(seed=seed_of(random_seed), progressbar=progressbar)
     with open_fit(data, group, sample_dims) as fit:
-        names = observed_names(fit, var_names, filter_vars)
+        names = observed_names(fit, var_names, filter_vars, model)
         responses = responses_of(fit, model, names, None, coords, data_pairs)
         require_whole_weights(responses)
         designs = [
@@ -157,7 +157,7 @@ def check(
         examined(list(shares)),
         tuple(dict.fromkeys([*unchecked, *unexamined(designs, list(owners), list(shares))])),
         sum(design.size for design in designs),
-        tuple(name for name in variables if name not in fit.observed),
+        tuple(name for name in variables if name not in responses[0].fit.observed),
     )
 
 

@@ -6,12 +6,17 @@ from typing import Any
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.values import matching, select_names
+from pymc_ppp.models.resolve import model_or_context, with_model_data
 from pymc_ppp.residuals.source import Source
 
 
-def observed_names(fit: Fit, var_names: Any, filter_vars: str | None) -> list[str] | None:
+def observed_names(
+    fit: Fit, var_names: Any, filter_vars: str | None, model: Any = None
+) -> list[str] | None:
     """The observed variables to read. For a latent one, that is all but those ruled out."""
-    names, asked = list(fit.observed), _listed(var_names)
+    if var_names is None:
+        return None
+    names, asked = list(with_model_data(model_or_context(model), fit).observed), _listed(var_names)
     negated = [text for text in asked if text.startswith("~") and text not in names]
     dropped = {name for text in negated for name in matching(text[1:], names, filter_vars)}
     wanted = [matching(text, names, filter_vars) for text in asked if text not in negated]

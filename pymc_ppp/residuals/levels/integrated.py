@@ -16,8 +16,8 @@ from pymc_ppp.residuals.levels.terms import Term
 from pymc_ppp.residuals.residuals import Residuals, once
 from pymc_ppp.residuals.source import Source, Unchecked
 
-SPACING = 0.8  # of the nodes, in sds of the effect
-NODES = SPACING * np.arange(-6, 7)
+SPACING = 0.7  # of the nodes, in sds of the effect
+NODES = SPACING * np.arange(-7, 8)
 
 
 @dataclass(frozen=True, eq=False)

@@ -128,8 +128,8 @@ class _Reader:
     def _stand_in(self, rv: Variable) -> tuple[Variable, Variable]:
         """For Normal offsets that the fit lacks: their stored effects, written in centred form."""
         stored = next((x for x in self._derived(rv) if x.name in self.draws), None)
-        steps = [x.owner for x in ancestors([stored], [rv]) if x.owner] if stored else []
-        steps = [node for node in steps if rv in self._feeding(node)]
+        above = [] if stored is None else ancestors([stored], [rv])
+        steps = [x.owner for x in above if x.owner and rv in self._feeding(x.owner)]
         is_affine = all(
             _operation(node) in {"Add", "Sub", "Mul", "Identity", "ViewOp"}
             and sum(rv in self.parents.get(x, ()) for x in node.inputs) == 1
