@@ -140,7 +140,10 @@ def speed():
     }
     fit, model = _vectors(210)
     times["`sample_posterior_predictive`, MvNormal"] = cpu_seconds(
-        lambda: pm.sample_posterior_predictive(fit, model, progressbar=False), 30
+        lambda: pm.sample_posterior_predictive(
+            fit["posterior"].to_dataset(), model, progressbar=False
+        ),
+        30,
     )
     for job, seconds in times.items():
         print(f"| {job} | {seconds:.2f} | {seconds / next(iter(times.values())):.1f}× |")

@@ -82,12 +82,16 @@ def _is_pymcs(reading: Reading, rv: Variable, draws: Sequence[Array], y: Array) 
     graph = derived(pm.logp, rv, value)
     if graph is None or has_loop([graph]):  # which would need a compiler
         return True
-    count = max(map(len, draws), default=1)
-    law = reading.given(dict(zip(reading.given.names, draws, strict=True)), count)
+
+    def ours_at(draw: int) -> Array:  # one at a time, as each may hold a large matrix
+        values = zip(reading.given.names, (x[[draw % len(x)]] for x in draws), strict=True)
+        return reading.given(dict(values), 1).log_density(y[None])
+
+    ours = np.concatenate([ours_at(draw) for draw in range(max(map(len, draws), default=1))])
     largest = max((abs(x[np.isfinite(x)]).max(initial=0) for x in reading.first), default=0)
     precision = "float32" if any(x.dtype == "float32" for x in (rv, *inputs)) else "float64"
     tolerance = TOLERANCE + CANCELLATION * float(largest) * float(np.finfo(precision).eps)
-    ours, joint = law.log_density(y[None]), reading.spec.event_ndim > 0
+    joint = reading.spec.event_ndim > 0
     # Rewriting takes most of the time, and changes nothing unless some number overflows.
     if not any(map(_overflows_easily, ancestors([graph]))):
         theirs = _at_draws([value, *inputs], as_written([graph]), y, draws)
