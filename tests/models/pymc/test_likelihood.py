@@ -267,12 +267,23 @@ def test_a_minibatch_stands_for_all_the_data():
     np.testing.assert_allclose(upper_tails(model, fit_of(model, a=[2.0]))[0], wanted)
 
 
-def test_a_sparse_design_matrix():
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda matrix, a: pytensor.sparse.structured_dot(matrix(False), a),
+        lambda matrix, a: pytensor.sparse.structured_dot(matrix(True).T, a),
+        lambda matrix, a: pytensor.sparse.dot(a.T, matrix(True)).T,
+        lambda matrix, a: matrix(True).T @ a,
+    ],
+)
+def test_a_sparse_design_matrix(product):
     design = np.c_[np.eye(3)[GROUP], X[:, 0] * (GROUP > 0)]
+
+    def matrix(turned):
+        return pytensor.sparse.as_sparse_variable(sparse.csr_matrix(design.T if turned else design))
+
     with pm.Model() as model:
-        matrix = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(design))
-        mean = pytensor.sparse.structured_dot(matrix, pm.Normal("a", shape=(4, 1)))
-        pm.Normal("y", mean[:, 0], observed=Y)
+        pm.Normal("y", product(matrix, pm.Normal("a", shape=(4, 1)))[:, 0], observed=Y)
     a = RNG.normal(size=(2, 4, 1))
     wanted = stats.norm(a[..., 0] @ design.T).sf(Y)
     np.testing.assert_allclose(upper_tails(model, fit_of(model, a=a)), wanted)

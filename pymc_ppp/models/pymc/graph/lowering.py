@@ -56,6 +56,9 @@ def _unwrapped(node: Apply) -> list[Variable]:
         return node.inputs
     if isinstance(node.op, OpFromGraph) and any(map(is_labelled, node.outputs)):
         return rebuild(inlined(node), {x: x for x in node.inputs}, _unwrapped)
+    is_product = isinstance(getattr(node.op, "core_op", node.op), pt.math.Dot)
+    if is_product and not all(map(is_array, node.inputs)):  # ``@`` took a sparse matrix for dense
+        return _unwrapped(Dot()(*node.inputs).owner)
     if isinstance(node.op, StructuredDot | Dot) and isinstance(node.inputs[0], Constant):
         return _sparse_product(node.inputs[0].data, node.inputs[1]) or node.outputs
     return all_the_data(node)

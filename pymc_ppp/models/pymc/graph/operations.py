@@ -13,6 +13,7 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
+from pytensor.sparse.type import SparseTensorType
 from pytensor.tensor import basic
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
@@ -49,7 +50,7 @@ def in_numpy(node: Apply, varying: Container[Variable]) -> Callable[..., Array] 
     Indices and shapes must be the same for all draws, so cannot be among the ``varying``.
     """
     op = node.op
-    if len(node.outputs) != 1:
+    if len(node.outputs) != 1 or any(isinstance(x.type, SparseTensorType) for x in node.inputs):
         return None
     if isinstance(op, Elemwise | CAReduce):
         function, dtype = _scalar_function(op.scalar_op), working_dtype(node.outputs[0])

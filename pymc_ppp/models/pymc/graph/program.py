@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.compile import SharedVariable
@@ -160,7 +161,8 @@ def _rewrite(outputs: list[Variable]) -> list[Variable]:
     only_moves = all(isinstance(node.op, (*INDEXING, Reshape, Join)) for node in steps)
     if len(steps) < 2 or only_moves:
         return outputs
-    return rewrite_graph(outputs, include=REWRITES, exclude=["cxx_only", "inplace"])
+    with pytensor.config.change_flags(on_opt_error="ignore"):  # running the graph will raise it
+        return rewrite_graph(outputs, include=REWRITES, exclude=["cxx_only", "inplace"])
 
 
 def _checked(node: Apply) -> Sequence[Variable]:

@@ -8,15 +8,19 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.basic import Alloc, AllocEmpty, ARange, Eye
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.shape import Reshape, Shape, Shape_i
 
 from pymc_ppp.core.tails import Array
+from pymc_ppp.models.compat import ASSIGNING, INDEXING
 from pymc_ppp.models.pymc.data import ModelData
 from pymc_ppp.models.pymc.graph.conditional import Conditional, condition
+from pymc_ppp.models.pymc.graph.operations import is_array
 from pymc_ppp.models.pymc.graph.program import Program, evaluate, is_fixed, is_random, value_sources
 
 MOST_COLUMNS = 200  # a wider matrix is a basis or a covariance, not a table of covariates
-SHAPE_ONLY = ("Shape", "Shape_i", "AllocEmpty", "ARange", "Eye")
+SHAPE_ONLY = (Shape, Shape_i, AllocEmpty, ARange, Eye)
 
 # The nodes between an array and a parameter that move cells, each with the input that is moved.
 Route: TypeAlias = tuple[tuple[Apply, int], ...]
@@ -89,7 +93,7 @@ class Upstream:
         visited = set()
         while pending:
             x, route = step = pending.pop()
-            if step not in visited and isinstance(x, pt.TensorVariable):
+            if step not in visited and isinstance(x, pt.TensorVariable) and is_array(x):
                 visited.add(step)
                 yield step
                 if x in self.names:
@@ -108,7 +112,7 @@ def _is_regression(rv: Variable, random: Sequence[Variable]) -> bool:
 
 def _below(x: Variable, route: Route) -> list[tuple[Variable, Route]]:
     node = x.owner
-    if node is None or type(node.op).__name__ in SHAPE_ONLY:
+    if node is None or isinstance(node.op, SHAPE_ONLY):
         return []
     if (source := _basis_input(x, route)) is not None:
         return [(source, route)]
@@ -117,12 +121,12 @@ def _below(x: Variable, route: Route) -> list[tuple[Variable, Route]]:
     if is_indexing(node) or isinstance(node.op, DimShuffle | CAReduce):
         movable = all(map(is_fixed, node.inputs[1:]))
         return [(node.inputs[0], ((node, 0), *route))] if movable else []
-    if "IncSubtensor" in type(node.op).__name__:
+    if isinstance(node.op, ASSIGNING):
         return []
     if is_fixed(x) and not isinstance(node.op, Elemwise):
         return [(pt.constant(evaluate(x), name=x.name), route)]
     same = [term for term in node.inputs if getattr(term, "ndim", None) == x.ndim]
-    reshaping = type(node.op).__name__ in ("Alloc", "Reshape")
+    reshaping = isinstance(node.op, Alloc | Reshape)
     return [(term, route) for term in (same[:1] if reshaping else same)]
 
 
@@ -131,7 +135,7 @@ def _basis_input(x: Variable, route: Route) -> Variable | None:
     if x.ndim != 2 or not route or not is_product(route[0][0]) or route[0][1] or not is_fixed(x):
         return None
     rows, columns = evaluate(x).shape
-    leaves = [leaf for leaf in value_sources([x]) if isinstance(leaf, Constant)]
+    leaves = [leaf for leaf in value_sources([x]) if isinstance(leaf, Constant) and is_array(leaf)]
     sources = [leaf for leaf in leaves if np.shape(leaf.data)[:1] == (rows,)]
     if len(sources) != 1 or sources[0].dtype[0] != "f" or sources[0].data.size >= rows * columns:
         return None
@@ -139,8 +143,7 @@ def _basis_input(x: Variable, route: Route) -> Variable | None:
 
 
 def is_indexing(node: Apply) -> bool:
-    name = type(node.op).__name__
-    return "Subtensor" in name and "Inc" not in name
+    return isinstance(node.op, INDEXING)
 
 
 def is_product(node: Apply) -> bool:
