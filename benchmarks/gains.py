@@ -164,9 +164,8 @@ if __name__ == "__main__":
     for name, (y, wrong, mended, keywords) in table.items():
         model, fit = fitted(wrong, y, *columns)
         line = ppp.check(fit, model=model, random_seed=0, progressbar=False, **keywords).lines[0]
-        elpd = arviz_stats.compare({"wrong": fit, "mended": fitted(mended, y, *columns)[1]})["elpd"]
+        fits = {"wrong": fit, "mended": fitted(mended, y, *columns)[1]}
+        elpd = arviz_stats.compare(fits, round_to="none")["elpd"]
         real = elpd["mended"] - elpd["wrong"]
-        print(
-            f"| {name} | `{line.statistic}` | {line.gain:.0f} | {real:.0f} | {line.gain / real:.2f} |",
-            flush=True,
-        )
+        cells = f"{line.gain:.0f} | {real:.0f} | {line.gain / real:.2f}"
+        print(f"| {name} | `{line.statistic}` | {cells} |".replace("x|", "x\\|"), flush=True)

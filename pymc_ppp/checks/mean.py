@@ -65,6 +65,13 @@ class Contrast(Check):
             return sum_test(contrast * residuals.bins.linear, residuals.bins)
         return t_test(contrast, residuals.removed(self.span), self.span.freedom)
 
+    def patch(self, residuals: Residuals) -> Shift:
+        """A binary value's residual is on the scale of a probit, so takes no weight."""
+        contrast = self.contrast(residuals)[0]
+        if self.summed and self.source.kind == "binary":
+            contrast = contrast / residuals.sensitivity[0].clip(min=1e-6)  # type: ignore[attr-defined]
+        return Shift(contrast)
+
     def size(self, residuals: Residuals) -> str:
         """How far the pattern moves the data, from one end to the other."""
         pattern, *known = self.patterns(residuals)
@@ -118,7 +125,7 @@ class Trend(Contrast, Against):
             cure = self.cure("trend", "add {x} as a predictor", x=self.along)
         else:
             cure = "give it a slope if it has none; if it has, " + HELD_BACK.format("slope")
-        return Finding(fault, cure, self.scatter(residuals), Shift(self.contrast(residuals)[0]))
+        return Finding(fault, cure, self.scatter(residuals), self.patch(residuals))
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +150,7 @@ class Curvature(Contrast, Against):
             cure = self.cure("link", "try another link, or transform the response")
         else:
             cure = self.cure("curvature", "add a quadratic term in {x}", x=self.against)
-        return Finding(fault, cure, self.scatter(residuals), Shift(self.contrast(residuals)[0]))
+        return Finding(fault, cure, self.scatter(residuals), self.patch(residuals))
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,5 +226,5 @@ class Interaction(Contrast):
         evidence = Scatter.of(
             f"{first} × {second}, centred", product / product.std(), residuals.z[0]
         )
-        patch = Shift(self.contrast(residuals)[0])
+        patch = self.patch(residuals)
         return Finding(fault + self.size(residuals), cure, evidence, patch)

@@ -104,9 +104,12 @@ class Shift:
     cost: float = 1.0
 
     def fit(self, intervals: Intervals) -> tuple[float, Intervals]:
-        mean, variance = intervals.moments
-        slope = self.pattern @ mean / max(self.pattern**2 @ (1 - variance), TINY)
-        return _net(intervals.mapped(lambda z: z - slope * self.pattern), intervals, self.cost)
+        slope, after = 0.0, intervals
+        for _ in range(3 if intervals.moments[1].any() else 1):  # Newton; one step if no atoms
+            mean, variance = after.moments
+            slope += self.pattern @ mean / max(self.pattern**2 @ (1 - variance), TINY)
+            after = intervals.mapped(lambda z, slope=slope: z - slope * self.pattern)  # type: ignore[misc]
+        return _net(after, intervals, self.cost)
 
 
 @dataclass(frozen=True)

@@ -80,9 +80,7 @@ class Skew(_Shape):
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         side, size = "right" if too_large else "left", self._value(residuals).mean()
-        fault = (
-            f"the {self.source.noun}s are more {side}-skewed than the model's (skewness {size:.2g})"
-        )
+        fault = f"the {self.source.noun}s are more {side}-skewed than the model's, at {size:.2g}"
         cure = "try a log transform, or a skew-normal likelihood"
         cure = self.cure(f"{side} skew", cure if too_large else "try a skew-normal likelihood")
         return self._finding(residuals, fault, cure, Reshape(skew=True))

@@ -10,6 +10,7 @@ from pymc_ppp.core.tails import TINY, Array, Tails
 from pymc_ppp.design.span import Span
 from pymc_ppp.residuals.bins import Bins, bins_of
 
+WIDE_RANGE = 30  # of positive fitted values
 T = TypeVar("T")
 
 
@@ -139,8 +140,7 @@ class LawResiduals(Residuals):
 
     def chance(self, value: float) -> Array:
         """The mass of one value, which must be an atom."""
-        at = np.full((1, 1), float(value))
-        return self.shared(("chance", value), lambda: self._wide(np.exp(self.law.log_density(at))))
+        return self._wide(np.exp(self.law.log_density(np.full((1, 1), float(value)))))
 
     def replicate(self) -> Residuals:
         y = self.law.simulate(self.rng)
@@ -152,6 +152,9 @@ class LawResiduals(Residuals):
         return _Part(self, index)
 
     def deviations(self) -> tuple[Array, str]:
+        low, high = self.location.min(), self.location.max()
+        if not self.normal and not self.support_size and 0 < WIDE_RANGE * low < high:
+            return super().deviations()  # no one size in the data's units would be typical
         return (self.y - self.location).mean(axis=0), ""
 
     def intervals(self) -> tuple[Array, Array]:
@@ -177,7 +180,7 @@ class _Part(LawResiduals):
     bins = property(lambda self: Bins(*(array[..., self.index] for array in self.whole.bins)))  # type: ignore[assignment]
 
     def chance(self, value: float) -> Array:
-        return self.whole.chance(value)[:, self.index]
+        return self.whole.shared(value, lambda: self.whole.chance(value))[:, self.index]
 
 
 def randomised(tails: Tails, rng: np.random.Generator) -> Array:
