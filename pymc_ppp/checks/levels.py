@@ -10,9 +10,9 @@ from scipy import special
 from pymc_ppp.checks.check import Check, Finding, OneSided, Pivot, amount
 from pymc_ppp.checks.frequencies import INFLATION_ODDS, against_expected, expected_range
 from pymc_ppp.checks.patches import Intervals, Shift
-from pymc_ppp.checks.pivots import least, sum_test
+from pymc_ppp.checks.pivots import least, no_test, sum_test
 from pymc_ppp.core.sums import BLURRED_RESOLUTION
-from pymc_ppp.core.tails import TINY, Array
+from pymc_ppp.core.tails import Array
 from pymc_ppp.residuals.bins import Bins
 from pymc_ppp.residuals.levels.integrated import IntegratedResiduals, IntegratedSource
 from pymc_ppp.residuals.levels.series import SeriesResiduals
@@ -61,21 +61,18 @@ class ZerosAmongOnes(Check):
         if isinstance(source, IntegratedSource):
             yield cls(source)
 
-    def _small(self, residuals: Residuals) -> tuple[Array, Array, Array]:
-        """Of the counts below 2: which are 0, the chance of that, and that chance given it."""
-        assert isinstance(residuals, IntegratedResiduals)
-        y = self.source.observed.values
-        zero, one = residuals.chances[..., y < 2] + TINY
-        return np.broadcast_to(y[y < 2] == 0, zero.shape), zero, zero / (zero + one)
-
     def score(self, residuals: Residuals) -> Pivot:
-        seen, chance, given = self._small(residuals)
+        assert isinstance(residuals, IntegratedResiduals)
+        seen, chance, given = residuals.zero, residuals.chances[0], residuals.conditional
+        if not seen.size:
+            return no_test(residuals.z)
         centred = np.array([1 - given, -given])
         bins = Bins(np.array([given, 1 - given]), np.array([seen, ~seen]), centred, centred)
         return sum_test(np.log1p(INFLATION_ODDS / np.maximum(chance, 1e-2)) * centred, bins)
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
-        seen, _, given = self._small(residuals)
+        assert isinstance(residuals, IntegratedResiduals)
+        seen, given = residuals.zero, residuals.conditional
         fault = f"{'more' if too_large else 'fewer'} of the {seen.shape[1]:,} counts below 2 are "
         fault += f"zeros than the model expects, {against_expected(seen[0], given)}"
         cure = f"try a {'zero-inflated or ' if too_large else ''}hurdle likelihood"

@@ -195,3 +195,32 @@ def test_an_item_that_is_reversed_or_copied_is_named(rng):
     assert found.startswith("item c follows the effects of person less closely")
     found = table(y[:, [0, 1, 2, 3, 4, 1]], rng).loc["item_dependence[item]", "finding"]
     assert found.startswith("item b and item f depend on each other")
+
+
+def test_a_jump_in_a_latent_walk_is_dated(rng):
+    days, size = pd.date_range("2024-01-01", periods=60), 60
+    with pm.Model(coords={"day": days}) as model:
+        path = (pm.HalfNormal("tau") * pm.Normal("z", dims="day")).cumsum()
+        y = rng.normal(rng.normal(0, 0.3, size).cumsum() + 8 * (np.arange(size) >= 30))
+        pm.Normal("y", path, 1, observed=y, dims="day")
+    slopes = 0.5 * np.tri(size)
+    covariance = np.linalg.inv(np.eye(size) + slopes.T @ slopes)
+    z = rng.multivariate_normal(covariance @ slopes.T @ y, covariance, DRAWS)
+    found = check(model, {"tau": np.full(DRAWS, 0.5), "z": z}).summary().loc[("z", "jump")]
+    assert "jumps up at 2024-01-31" in found["finding"] and found["gain"] > 10
+
+
+@pytest.mark.parametrize(
+    ("mean", "share", "flagged"), [(1, 0, False), (1, 0.3, True), (7, 0, False)]
+)
+def test_zeros_that_an_effect_for_each_row_hides(mean, share, flagged, rng):
+    y = rng.poisson(np.exp(rng.normal(mean, 0.8, 400))) * (rng.random(400) > share)
+    with pm.Model() as model:
+        pm.Poisson(
+            "y", pm.math.exp(pm.Normal("u", mean, pm.HalfNormal("tau"), shape=400)), observed=y
+        )
+    grid = np.linspace(mean - 4, mean + 4, 4000)
+    logs = stats.poisson.logpmf(y[:, None], np.exp(grid)) + stats.norm.logpdf(grid, mean, 0.8)
+    u = np.transpose([rng.choice(grid, DRAWS, p=p) for p in special.softmax(logs, axis=1)])
+    rows = check(model, {"tau": np.full(DRAWS, 0.8), "u": u}).summary()
+    assert rows.loc[("y", "zeros_among_ones@u"), "flagged"] == flagged == rows["flagged"].any()

@@ -6,14 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from pymc_ppp.core.tails import Array
+from pymc_ppp.core.tails import TINY, Array
 from pymc_ppp.design.design import Design
+from pymc_ppp.distributions.real_line import normal_log_density
 from pymc_ppp.engine.response import Inputs, Predictive, Response
 from pymc_ppp.models.latent import Independent
 from pymc_ppp.models.structure import Level, LevelLaw
 from pymc_ppp.residuals.levels.hierarchy import Hierarchy, law_with, values_of
 from pymc_ppp.residuals.levels.terms import Term
-from pymc_ppp.residuals.residuals import Residuals, once
+from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source, Unchecked
 
 SPACING = 0.7  # of the nodes, in sds of the effect
@@ -26,28 +27,39 @@ class IntegratedSource(Source):
 
 
 class IntegratedResiduals(Residuals):
-    """The integrated law's chances of a zero and of a one. Its z is only a blank."""
+    """The counts below 2: which are 0, and their (2, draws, counts) chances of a 0 and of a 1.
 
-    def __init__(
-        self, hierarchy: Hierarchy, variable: str, codes: Array, predictive: Predictive
-    ) -> None:
-        super().__init__(np.zeros((predictive.size, len(codes))), predictive.batch.rng)
-        self.prior = hierarchy.prior(predictive, variable)
-        self.variable, self.codes, self.predictive = variable, codes, predictive
+    Its z is only a blank.
+    """
 
-    @once
-    def chances(self) -> Array:
-        """(2, draws, values). Each value's nodes have a random offset, so no errors add up."""
-        drawn = values_of(self.predictive)[self.variable]
-        offsets = SPACING * (self.rng.random(drawn.shape) - 0.5)
-        own = offsets.reshape(len(drawn), -1)[:, self.codes]
-        total = np.zeros((2, *own.shape))
-        for node in NODES:
-            effects = self.prior.effects(node + offsets, drawn)
-            law = law_with(self.predictive, {self.variable: effects})
-            logs = law.log_density(np.arange(2.0).reshape(2, 1, 1)) - (node + own) ** 2 / 2
-            total += np.exp(logs)
-        return total * SPACING / np.sqrt(2 * np.pi)
+    def __init__(self, zero: Array, chances: Array, size: int, rng: np.random.Generator) -> None:
+        super().__init__(np.zeros((chances.shape[1], size)), rng)
+        self.zero, self.chances = np.broadcast_to(zero, chances.shape[1:]), chances
+
+    @property
+    def conditional(self) -> Array:
+        """The chance that each is 0, given that it is below 2."""
+        return (self.chances[0] + TINY) / (self.chances.sum(axis=0) + 2 * TINY)
+
+    def replicate(self) -> "IntegratedResiduals":
+        zero = self.rng.random(self.zero.shape) < self.conditional
+        return IntegratedResiduals(zero, self.chances, self.z.shape[1], self.rng)
+
+
+def _integrated(
+    hierarchy: Hierarchy, term: Term, y: Array, predictive: Predictive
+) -> IntegratedResiduals:
+    """By the trapezoid rule. Each value's nodes have a random offset, so no errors add up."""
+    prior, rng = hierarchy.prior(predictive, term.variable), predictive.batch.rng
+    drawn, small = values_of(predictive)[term.variable], y < 2
+    offsets = SPACING * (rng.random(drawn.shape) - 0.5)
+    own = offsets.reshape(len(drawn), -1)[:, term.codes[small]]
+    chances = np.zeros((2, *own.shape))
+    for node in NODES:
+        law = law_with(predictive, {term.variable: prior.effects(node + offsets, drawn)})
+        logs = law.log_density(np.arange(2.0).reshape(2, 1, 1))[..., small]
+        chances += SPACING * np.exp(logs + normal_log_density(node + own))
+    return IntegratedResiduals(y[small] == 0, chances, len(y), rng)
 
 
 def integrated_sources(
@@ -68,7 +80,7 @@ def integrated_sources(
     yield IntegratedSource(
         response.variable,
         Design(len(y)),
-        partial(IntegratedResiduals, hierarchy, level.variable, term.codes),
+        partial(_integrated, hierarchy, term, y),
         "count",
         part=level.name,
         prefix=f"with {level.name} integrated out, ",

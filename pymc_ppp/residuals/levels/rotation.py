@@ -16,7 +16,7 @@ from pymc_ppp.design.span import group_sums
 from pymc_ppp.engine.response import Predictive
 from pymc_ppp.models.flat import FlatLaw
 from pymc_ppp.residuals.levels.hierarchy import Hierarchy
-from pymc_ppp.residuals.levels.terms import STEP, Term
+from pymc_ppp.residuals.levels.terms import STEP, Term, log_scale
 from pymc_ppp.residuals.residuals import Residuals
 
 NO_INFORMATION = 1e-20
@@ -88,7 +88,8 @@ class Rotator:
     def _change(self, before: FlatLaw, after: FlatLaw, term: Term) -> Array:
         """How far a typical residual falls from one law to the other."""
         if term.moves == "spread":
-            return SIZE_SLOPE * np.log(after.moments()[1] / before.moments()[1]) / 2
+            old, new = (log_scale(law, by_moments=self.by_moments) for law in (before, after))
+            return SIZE_SLOPE * (new - old)
         if self.by_moments:
             mean, variance = before.moments()
             return (after.location() - mean) / np.sqrt(variance)

@@ -43,6 +43,13 @@ class SeriesResiduals(Residuals):
         variance = self.root[0] ** 2 + backward[0, ::-1] ** 2 - diagonal
         return self._kept(linalg.cho_solve_banded((self.root, True), self.steps) * variance**0.5)
 
+    def replicate(self) -> "SeriesResiduals":
+        noise = self.rng.standard_normal(len(self.steps))
+        steps = sum(np.roll(band * noise, gap) for gap, band in enumerate(self.root))
+        shape = (len(self.valid), 1, -1)
+        bands = self.bands.reshape(len(self.bands), *shape)
+        return SeriesResiduals(np.reshape(steps, shape), bands, self.kept, self.rng)
+
     def trace(self, step: int) -> Array:
         """What a jump at one of the kept steps adds to the first draw's residuals."""
         jump = np.arange(len(self.steps)) == self.kept[step]

@@ -17,7 +17,7 @@ from pymc_ppp.residuals.levels.hierarchy import Hierarchy, inputs_of
 from pymc_ppp.residuals.levels.integrated import integrated_sources
 from pymc_ppp.residuals.levels.rotation import Rotator, rotated_residuals
 from pymc_ppp.residuals.levels.series import Series
-from pymc_ppp.residuals.levels.terms import FEWEST_GROUPS, Term, terms_of
+from pymc_ppp.residuals.levels.terms import FEWEST_GROUPS, Term, has_useful_moments, terms_of
 from pymc_ppp.residuals.observed import residuals_of
 from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source, Topic, Unchecked, label_text
@@ -79,10 +79,7 @@ class _Reader:
         hierarchy = Hierarchy.of(levels)
         self.inputs = inputs_of(levels, likelihood)
         self.priors = {name: hierarchy.prior(probe, name) for name in self.terms}
-        by_moments = likelihood.has_moments and (
-            likelihood.normal or likelihood.kind != "continuous"
-        )
-        self.rotator = Rotator(hierarchy, residuals_of(response), by_moments)
+        self.rotator = Rotator(hierarchy, residuals_of(response), has_useful_moments(response))
         # Weights must not depend on the effects, as they would through an unread child.
         closed = all(set(level.children) <= set(self.terms) for level in levels)
         self.rotated = [

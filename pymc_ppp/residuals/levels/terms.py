@@ -87,16 +87,18 @@ def _traced(term: Term, hierarchy: Hierarchy, probe: Predictive, response: Respo
     """Each value's effect, a binary digit at a time: half the effects move it fully, or not."""
     y, rest = response.variable.values[None], hierarchy.law(probe, {})
     for moves in _visible(response):
-        start = _reading(rest, moves, y)
-        changes = np.nan_to_num(_reading(hierarchy.law(probe, term.shift()), moves, y) - start)
-        if (reached := np.abs(changes) > 1e-11 * np.abs(start)).any():
+        start = _reading(rest, moves, response)
+        changes = np.nan_to_num(
+            _reading(hierarchy.law(probe, term.shift()), moves, response) - start
+        )
+        if (reached := np.abs(changes) > 1e-11 * np.nan_to_num(np.abs(start))).any():
             break
     else:
         return replace(term, codes=np.full(y.size, -1))
     codes, clean = np.zeros(y.size, int), reached.copy()
     for digit in range((term.cells.size - 1).bit_length()):
         half = term.shift((np.arange(term.cells.size) >> digit) % 2)
-        shares = (_reading(hierarchy.law(probe, half), moves, y) - start) / changes
+        shares = (_reading(hierarchy.law(probe, half), moves, response) - start) / changes
         clean &= np.minimum(np.abs(shares), np.abs(shares - 1)) < 0.01
         codes += (shares > 0.5) << digit
     clean &= codes < term.cells.size
@@ -122,13 +124,27 @@ def _visible(response: Response) -> list[Moved]:
     )
     able: dict[Moved, bool] = {
         "location": scalar,
-        "spread": scalar and likelihood.has_moments,
+        "spread": scalar and (likelihood.has_moments or likelihood.kind == "continuous"),
         "density": likelihood.has_density,
     }
     return [moves for moves in able if able[moves]]
 
 
-def _reading(law: FlatLaw, moves: Moved, y: Array) -> Array:
-    if moves == "density":
-        return np.broadcast_to(law.log_density(y), y.shape)[0]
-    return np.broadcast_to(law.location() if moves == "location" else law.moments()[1], y.shape)[0]
+def _reading(law: FlatLaw, moves: Moved, response: Response) -> Array:
+    y = response.variable.values[None]
+    if moves == "spread":
+        found = log_scale(law, by_moments=has_useful_moments(response))
+    else:
+        found = law.location() if moves == "location" else law.log_density(y)
+    return np.broadcast_to(found, y.shape)[0]
+
+
+def has_useful_moments(response: Response) -> bool:
+    """Whether the mean and the variance say better than the density how the residuals move."""
+    likelihood = response.likelihood
+    assert likelihood is not None
+    return likelihood.has_moments and (likelihood.normal or likelihood.kind != "continuous")
+
+
+def log_scale(law: FlatLaw, *, by_moments: bool) -> Array:
+    return np.log(law.moments()[1]) / 2 if by_moments else -law.log_density(law.location())

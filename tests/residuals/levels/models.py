@@ -70,6 +70,7 @@ LIKELIHOODS = {
     "poisson": lambda mean: pm.Poisson("y", pt.exp(1 + mean), observed=np.arange(40) % 4),
     "bernoulli": lambda mean: pm.Bernoulli("y", logit_p=mean, observed=Y > 0),
     "student": lambda mean: pm.StudentT("y", nu=2, mu=mean, observed=Y),
+    "volatility": lambda mean: pm.StudentT("y", nu=4, sigma=pt.exp(mean), observed=Y),
     "spread": lambda mean: pm.Normal("y", 0, pt.exp(mean), observed=Y),
 }
 

@@ -15,7 +15,7 @@ def test_the_chances_of_zero_and_one_match_quadrature(tau, error):
     means, draws = np.linspace(-2, 3, 12), 400
     with pm.Model() as model:
         rates = pm.math.exp(means + pm.HalfNormal("tau") * pm.Normal("z", shape=12))
-        pm.Poisson("y", rates, observed=np.arange(12) % 5)
+        pm.Poisson("y", rates, observed=np.r_[np.arange(11) % 2, 5])
     fit = fit_of(model, tau=[tau] * draws, z=np.ones((draws, 12)))
     (response,) = responses_of(fit, model)
     found = sources_of(response, design_of(response, Declared()))
@@ -23,7 +23,7 @@ def test_the_chances_of_zero_and_one_match_quadrature(tau, error):
     chances = source.at(response.probe(draws, source.inputs)).chances
 
     def mass(z):
-        return stats.poisson.pmf([[0], [1]], np.exp(means + tau * z)) * stats.norm.pdf(z)
+        return stats.poisson.pmf([[0], [1]], np.exp(means[:11] + tau * z)) * stats.norm.pdf(z)
 
     errors = chances - integrate.quad_vec(mass, -8, 8)[0][:, None]
     assert np.abs(errors).max() < error

@@ -26,6 +26,7 @@ MEAN_Y = np.bincount(COUNTY, Y) / SIZES
 CASES = [(mean, "normal") for mean in MEANS] + [
     *((mean, "poisson") for mean in ("centred", "nested", "correlated", "each row", "summed")),
     *(("offset", likelihood) for likelihood in ("bernoulli", "student", "spread")),
+    ("walk", "volatility"),
 ]
 
 
@@ -95,6 +96,8 @@ def test_a_series_matches_dense_algebra(lags):
     covariance = 0.25 * np.eye(len(steps)) + steps @ np.diag(0.64 / SIZES) @ steps.T
     wanted = np.linalg.solve(np.linalg.cholesky(covariance), steps @ MEAN_Y)
     np.testing.assert_allclose(found.z, [wanted] * 2, atol=1e-8)
+    replicates = np.vstack([found.replicate().z for _ in range(300)])
+    assert np.abs(np.cov(replicates.T) - np.eye(len(steps))).max() < 0.25
     if len(lags or ()) < 2:
         precision = np.linalg.inv(covariance)
         smoothed = precision @ steps @ MEAN_Y / np.sqrt(np.diag(precision))
