@@ -61,7 +61,7 @@ class ExcessZeros(_OfZeros):
             cure = self.cure("extra zeros", "try a zero-inflated or hurdle likelihood")
             return Finding(fault, cure, evidence, ExtraZeros(zero))
         cure = self.cure("missing zeros", "try a hurdle or zero-truncated likelihood")
-        return Finding(fault, cure, evidence, _odds(residuals, 0))
+        return Finding(fault, cure, evidence, odds_of(residuals, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +105,7 @@ class ZerosTrend(_OfZeros):
         cure = "try a hurdle or zero-inflated likelihood whose share of zeros depends on {x}"
         excess = (zero - chance[0]) / np.sqrt(np.mean(chance[0] * (1 - chance[0])))
         evidence = Scatter.of(name, self.source.design.covariates[name], excess)
-        patch = _odds(residuals, 0, self._pattern(chance[:1])[0])
+        patch = odds_of(residuals, 0, self._pattern(chance[:1])[0])
         return Finding(fault, self.cure("zeros trend", cure, x=name), evidence, patch)
 
 
@@ -143,8 +143,8 @@ class CountFrequencies(OneSided):
         cure = self.cure(
             "frequencies", "look for rounding or heaping in the data, or try a mixture"
         )
-        neighbours = Both(_odds(residuals, value - 1), _odds(residuals, value + 1))
-        evidence, patch = frequencies_of(residuals), Both(_odds(residuals, value), neighbours)
+        neighbours = Both(odds_of(residuals, value - 1), odds_of(residuals, value + 1))
+        evidence, patch = frequencies_of(residuals), Both(odds_of(residuals, value), neighbours)
         return Finding(f"the count {value} has the wrong frequency, {seen}", cure, evidence, patch)
 
 
@@ -168,8 +168,8 @@ def _zeros_test(residuals: LawResiduals, weights: Array) -> Pivot:
     )
 
 
-def _odds(residuals: LawResiduals, value: int, pattern: Array | float = 1.0) -> Odds:
-    tails = residuals.law.tails(np.full((1, 1), float(value)))
+def odds_of(residuals: LawResiduals, value: Array | int, pattern: Array | float = 1.0) -> Odds:
+    tails = residuals.law.tails(np.array(value, float, ndmin=2))
     below, tie, above = (np.broadcast_to(side, residuals.z.shape)[0] for side in tails)
     edges = np.array([normal_quantile(below, above + tie), normal_quantile(below + tie, above)])
     return Odds(edges, residuals.y[0] == value, pattern)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.correlation import Correlation
 from pymc_ppp.checks.drift import LevelShift, TimeSmooth, TimeTrend
+from pymc_ppp.checks.edges import EdgePile
 from pymc_ppp.checks.frequencies import CountFrequencies, ExcessZeros, ZerosTrend
 from pymc_ppp.checks.groups import CrossedMeans, GroupMeans, GroupSlopes, GroupSpreads
 from pymc_ppp.checks.items import ItemDependence, ItemSlopes
@@ -26,7 +27,7 @@ from pymc_ppp.residuals.source import Source
 CHECKS: list[type[Check]] = [
     *(Replicated, Atom),
     *(Mean, Dispersion, Skew, Kurtosis, Modes, Outliers),
-    *(ExcessZeros, ZerosTrend, CountFrequencies),
+    *(ExcessZeros, ZerosTrend, CountFrequencies, EdgePile),
     *(Trend, Curvature, Smooth, Interaction, Spread, SmoothSpread),
     *(GroupMeans, GroupSpreads, GroupSlopes, CrossedMeans),
     *(Serial, Lags, Volatility, TimeTrend, TimeSmooth, LevelShift, Season, Period),

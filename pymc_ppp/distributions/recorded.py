@@ -50,11 +50,9 @@ class Recorded:
 
     @np.errstate(divide="ignore")
     def log_density(self, y: Array) -> Array:
-        """On the edge, the mean density over the step: the edge's own may be 0 or infinite."""
+        """On the edge, the log of its mass, as for any atom."""
         in_step, density = self._in_step(y), self.base.log_density(y)
-        if not in_step.any():
-            return density
-        return np.where(in_step, np.log(self.mass / self.edge.width), density)
+        return np.where(in_step, np.log(self.mass), density) if in_step.any() else density
 
     def moments(self) -> tuple[Array, Array]:
         return self.base.moments()

@@ -103,6 +103,9 @@ class Likelihood(Traits):
     """Reads the levels and the fixed priors above it, when it is first called."""
     categories: tuple[str, ...] = ()
     """The label of each code of a categorical response, where the model has them."""
+    edges: Mapping[str, Array] = field(default_factory=dict)
+    """The "lower" and "upper" ends of a continuous support, if data lie on them and the law
+    has an atom there for that. They broadcast to ``shape``, with NaN for a value with none."""
     row_weights: Array | None = None
     """Each value's weight in the likelihood. If all are whole numbers, the law holds that many
     copies of each, from its position on."""

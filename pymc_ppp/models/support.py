@@ -16,7 +16,8 @@ DRAWS = 5
 NEAR_EDGE = 1e-5  # a tail below this may be rounding of the edge's own position
 NEIGHBOURS = 30
 HALVINGS = 60
-USUAL, POSSIBLE = 0.05, 1e-3  # chances of as many values at the edge as the data have
+USUAL = 0.05  # the chance of as many values on the edge, for a step to account for them
+SIDES = {"lower": 1, "upper": -1}
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,14 @@ def within_support(likelihood: Likelihood, fit: Fit, name: str) -> Likelihood:
     outside = suspect & _is_impossible(law, y)
     precision = np.finfo(np.float32 if fit.observed[name].dtype == np.float32 else float).eps
     hair = 4 * precision * abs(y) + 1e-12 * (np.nanmax(y) - np.nanmin(y) or 1)
-    for side in (1, -1) if likelihood.kind == "continuous" else ():
+    for end, side in SIDES.items() if likelihood.kind == "continuous" else ():
         on_edge = suspect & _is_impossible(law, y - side * hair)
         on_edge &= ~_is_impossible(law, y + side * hair, np.any)
         outside &= ~on_edge
-        if on_edge.any() and (edge := _edge(law, y, on_edge, side, hair)):
-            likelihood = replace(likelihood, given=_WithEdge(likelihood.given, edge))
+        if on_edge.any():
+            edge = _edge(law, y, on_edge, side, hair)
+            edges = {**likelihood.edges, end: edge.place[0]}
+            likelihood = replace(likelihood, given=_WithEdge(likelihood.given, edge), edges=edges)
     if outside.any() and _is_limit_fixed(law, y, outside):
         raise outside_support(name, likelihood.family, y[outside])
     return likelihood
@@ -90,8 +93,8 @@ def _is_limit_fixed(law: Law, y: Array, outside: Array) -> bool:
     return bool((outside & (np.ptp(far, axis=0) <= 1e-6 * far.max(axis=0))).any())
 
 
-def _edge(law: Law, y: Array, on_edge: Array, side: int, hair: Array) -> Edge | None:
-    """The narrowest step that accounts for the values on the edge; None if they are a pile."""
+def _edge(law: Law, y: Array, on_edge: Array, side: int, hair: Array) -> Edge:
+    """The narrowest step that accounts for the values on the edge; else the widest."""
     place, count, slack = np.where(on_edge, y, np.nan), on_edge.sum(), float(hair[on_edge].max())
     ends = side * np.unique(side * y[on_edge])[:NEIGHBOURS]
     for end in ends.reshape(-1, *[1] * y.ndim):  # the other values whose support ends there
@@ -100,14 +103,12 @@ def _edge(law: Law, y: Array, on_edge: Array, side: int, hair: Array) -> Edge | 
     known = ~np.isnan(y + place)
     # Where edges differ, those that no value lies on are not known, and are taken to be alike.
     at_risk = (known if len(ends) == 1 else ~np.isnan(y)).sum()
-    widths = _widths(np.unique(side * y[~np.isnan(y)])[:NEIGHBOURS], count)
-    for width in widths:
+    for width in _widths(np.unique(side * y[~np.isnan(y)])[:NEIGHBOURS], count) or [2 * slack]:
         edge = Edge(place, side, width, slack)
         masses = np.broadcast_arrays(Recorded(law, edge).mass, y)[0]
-        expected = at_risk * masses[:, known[0]].mean()
-        if special.pdtrc(count - 1, expected) > (POSSIBLE if width == widths[-1] else USUAL):
-            return edge
-    return None
+        if special.pdtrc(count - 1, at_risk * masses[:, known[0]].mean()) > USUAL:
+            break
+    return edge
 
 
 def _widths(nearest: Array, count: int) -> list[float]:

@@ -48,6 +48,10 @@ def observed_sources(
         zeros=designed
         and likelihood.kind in ("count", "continuous")
         and bool(np.any(tie_at_zero > 0)),
+        edges={
+            end: np.broadcast_to(place, likelihood.shape).ravel()[response.places]
+            for end, place in likelihood.edges.items()
+        },
     )
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
+from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.distributions.family import Kind
 from pymc_ppp.engine.response import Inputs, Predictive
@@ -56,6 +57,8 @@ class Source:
     """How many values there are, if they are few."""
     zeros: bool = False
     """Zero is one of several values, and has a mass of its own."""
+    edges: Mapping[str, Array] = field(default_factory=dict)
+    """As ``Likelihood.edges``, with an entry for each value."""
     counted: bool = False
     """The residuals' law is unknown, so each statistic is ranked among the replicates'."""
     most_draws: int = 1000

@@ -94,11 +94,30 @@ def test_each_value_may_have_an_edge_of_its_own():
     assert_allclose(each[y == entry], 1 - stats.expon.cdf(0.05) / 2)
 
 
-@pytest.mark.parametrize(("decimals", "zeros"), [(1, 12), (1, 60), (12, 3)])
-def test_a_pile_on_the_edge_is_a_misfit(decimals, zeros):
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(("decimals", "count"), [(1, 12), (1, 60), (12, 3)])
+def test_a_pile_on_the_edge_is_a_misfit(decimals, count, side):
     y = np.random.default_rng(4).exponential(10, 200).round(decimals)
-    y[:zeros] = 0
-    assert ppp.check(exponential_fit(y), model=exponential, random_seed=0).p_corrected < 1e-4
+    y[:count] = 0
+    fit, model = exponential_fit(y), exponential
+    if side < 0:
+        fit["observed_data"]["y"] = 100 - fit["observed_data"]["y"]
+        model = lambda scale: stats.weibull_max(1, 100, scale)  # noqa: E731
+    report = ppp.check(fit, model=model, random_seed=0)
+    assert report.p_corrected < 1e-3
+    assert report.findings[0].startswith(
+        f"values pile up at the {'lower' if side > 0 else 'upper'}"
+    )
+    assert f"{(y == 0).sum()} where it expects" in report.findings[0]
+
+
+def test_rounding_raises_no_more_false_alarms_with_a_covariate():
+    rng, x = np.random.default_rng(6), np.linspace(-1, 1, 200)
+    found = []
+    for y in rng.exponential(10 * np.exp(x), (20, 200)).round():
+        fit = fixed_fit(y, scale=10 * np.exp(x))
+        found.append(ppp.check(fit, model=exponential, covariates=x, random_seed=0).p_corrected)
+    assert within_level(found, 0.05)
 
 
 def test_a_lone_zero_far_from_the_rest_is_an_outlier():
