@@ -9,6 +9,7 @@ from pymc_ppp.analyses.fisher import fisher_bounds
 from pymc_ppp.analyses.invariant import invariant_pvalue
 from pymc_ppp.analyses.pointwise import pointwise
 from pymc_ppp.analyses.pvalue import pvalue
+from pymc_ppp.analyses.residuals import quantile_residuals
 from pymc_ppp.plots.calibration import plot_calibration
 from pymc_ppp.plots.check import plot_check
 from pymc_ppp.plots.convergence import plot_convergence
@@ -17,6 +18,7 @@ from pymc_ppp.plots.fisher_bounds import plot_fisher_bounds
 from pymc_ppp.plots.invariant import plot_invariant
 from pymc_ppp.plots.pointwise import plot_pointwise
 from pymc_ppp.plots.pvalue import plot_pvalue
+from pymc_ppp.plots.residuals import plot_residuals
 from pymc_ppp.results.base import from_datatree
 from pymc_ppp.results.calibration import Calibration
 from pymc_ppp.results.combined import Combined
@@ -47,7 +49,9 @@ __all__ = [
     "plot_invariant",
     "plot_pointwise",
     "plot_pvalue",
+    "plot_residuals",
     "pointwise",
     "pvalue",
+    "quantile_residuals",
     "subuniform",
 ]

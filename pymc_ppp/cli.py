@@ -3,21 +3,27 @@
 import argparse
 import json
 import math
-import os
 import re
+import runpy
 import sys
-import tempfile
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 import pymc_ppp as ppp
+from pymc_ppp.core.writing import drafted, require_writable
 from pymc_ppp.demo import demo
+from pymc_ppp.fit.arguments import required_names
 from pymc_ppp.results.pvalues import MISFIT, NO_MISFIT, RESAMPLE
 
 EXIT_CODES = {NO_MISFIT: 0, MISFIT: 1}
 COULD_NOT_CHECK = 2
-FIGURE_TYPES = (".png", ".pdf", ".svg")
+SUFFIXES = {"figure": (".png", ".pdf", ".svg"), "page": (".html", ".htm")}
+KEYWORDS = re.compile(
+    r"\b(data_pairs|var_names|sample_dims|by|covariates|order|space|model)=(?!\{)"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,14 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _as_options(message: str) -> str:
-    """A call's error on one line, naming options where it names keywords."""
+    """A call's message on one line, naming options where it names keywords."""
     message = re.sub(r"data_pairs=\{'(.*?)': '(.*?)'\}", r"--pair \1=\2", message)
-    message = re.sub(
-        r"\b(data_pairs|var_names|sample_dims|by)=",
-        lambda found: "--" + found[1].replace("_", "-"),
-        message,
-    )
-    return " ".join(message.replace("model=", "model= in Python").split())
+    message = re.sub(r"space=\['(.*?)', '(.*?)'\]", r"--space \1 \2", message)
+    message = KEYWORDS.sub(lambda found: "--" + found[1].replace("_", "-"), message)
+    return " ".join(message.split())
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,39 +59,47 @@ def _parser() -> argparse.ArgumentParser:
 
     check = commands.add_parser(
         "check",
-        help="check a saved fit on its stored replicates",
-        epilog="Exit 0: no misfit found; 1: misfit; 2: could not check.",
+        help="check a saved fit, with its model or on its stored replicates",
+        epilog="Exit 0: no misfit found; 1: misfit; 2: could not check, or an unreliable fit.",
     )
     check.set_defaults(run=_check)
     option = check.add_argument
     option("fit", type=Path, metavar="FIT", help="a netCDF file or a Zarr store")
+    option("--model", metavar="FILE.py:NAME",
+           help="a model, or a function with no arguments that builds one; runs FILE")  # fmt: skip
     option("-s", "--statistics", "--statistic", nargs="+", action="extend", metavar="NAME",
            help="names or quantiles to use in place of the battery")  # fmt: skip
     option("--pair", "--data-pairs", action="append", default=[], metavar="Y=Y_REP",
            help="the name of an observed variable's replicates; may be repeated")  # fmt: skip
-    option("--var-names", nargs="+", metavar="NAME", help="the observed variables to check")
-    option("--by", metavar="NAME", help="a coordinate or constant that gives groups")
+    option("--var-names", nargs="+", metavar="NAME", help="the variables or levels to check")
+    option("--by", action="append", metavar="NAME",
+           help="a coordinate or constant that gives groups; may be repeated")  # fmt: skip
     option("--covariates", nargs="+", metavar="NAME", help="what to check residuals against")
     option("--order", metavar="NAME", help="a coordinate or constant that gives the time order")
+    option("--space", nargs="+", metavar="NAME", help="two or three coordinates of each place")
     option("--group", default="posterior_predictive", help="or prior_predictive")
     option("--sample-dims", nargs="+", metavar="DIM", help="default: chain and draw, or sample")
     option("--alpha", type=float, default=0.05, help="the false-alarm rate (default: 0.05)")
+    option("--seed", type=int, help="make the run repeatable")
     option("--json", action="store_true", help="print JSON in place of the table")
     option("--figure", type=Path, metavar="PATH", help="save a figure as PNG, PDF or SVG")
+    option("--html", type=Path, metavar="PATH", help="save the report as one HTML page")
     return parser
 
 
 def _demo(options: argparse.Namespace) -> int:
-    _require_writable(options.figure)
+    _require_output("figure", options.figure)
     _save(ppp.plot_check(demo(options.seed), backend="matplotlib"), options.figure)
     print(f"\nSaved the figure as {options.figure}")
     return 0
 
 
 def _check(options: argparse.Namespace) -> int:
-    if options.figure:
-        _require_writable(options.figure, options.fit)
-    result = _result(options)
+    for what, path in (("figure", options.figure), ("page", options.html)):
+        if path:
+            _require_output(what, path, options.fit)
+    with redirect_stdout(sys.stderr):  # what a model's file prints must not spoil the JSON
+        result = _result(options)
     is_report = isinstance(result, ppp.Report)
     verdict = result.verdict if isinstance(result, ppp.Report) else result.verdict(options.alpha)
     if unreliable := (result.checks if isinstance(result, ppp.Report) else result).unreliable:
@@ -98,6 +109,8 @@ def _check(options: argparse.Namespace) -> int:
     if options.figure:
         plot: Any = ppp.plot_check if is_report else ppp.plot_pvalue
         _save(plot(result, backend="matplotlib"), options.figure)
+    if options.html and isinstance(result, ppp.Report):
+        result.to_html(options.html)
     if options.json:
         print(json.dumps(_record(result, verdict, options.alpha), indent=2, default=str))
     elif is_report:
@@ -111,26 +124,63 @@ def _check(options: argparse.Namespace) -> int:
 def _result(options: argparse.Namespace) -> ppp.Report | ppp.PValues:
     if not all("=" in pair for pair in options.pair):
         raise ValueError("--pair takes the observed name and its replicates', as in y=y_rep.")
-    common = {name: getattr(options, name) for name in ("by", "var_names", "group", "sample_dims")}
+    if options.statistics and (options.covariates or options.html or len(options.by or ()) > 1):
+        raise ValueError(
+            "--covariates, --html and a second --by are for the battery, so leave out --statistics."
+        )
+    shared = ("var_names", "order", "space", "group", "sample_dims")
+    common = {name: getattr(options, name) for name in shared} | {"random_seed": options.seed}
     common["data_pairs"] = dict(pair.split("=", 1) for pair in options.pair)
-    design = {"covariates": options.covariates, "order": options.order}
+    common["by"] = options.by[0] if len(options.by or ()) == 1 else options.by
+    common["model"] = None if options.model is None else _model(options.model)
     if not options.statistics:
-        return ppp.check(options.fit, alpha=options.alpha, **design, **common)
-    if any(design.values()):
-        raise ValueError("--covariates and --order feed the battery, so leave out --statistics.")
+        report = ppp.check(
+            options.fit, alpha=options.alpha, covariates=options.covariates, **common
+        )
+        notes, unexamined = (
+            tuple(map(_as_options, texts)) for texts in (report.notes, report.unexamined)
+        )
+        return replace(report, notes=notes, unexamined=unexamined)
     names = [name for text in options.statistics for name in text.split(",")]
     statistics = [float(name) if name.replace(".", "", 1).isdigit() else name for name in names]
     return ppp.pvalue(options.fit, statistics, **common)
+
+
+def _model(reference: str) -> Any:
+    """Run the file as a script would be, but for its ``__main__`` block, and take the name."""
+    file, _, name = reference.rpartition(":")
+    if not file or not name.isidentifier():
+        raise ValueError("--model takes a file and a name in it, as in model.py:build.")
+    if not Path(file).is_file():
+        raise ValueError(f"There is no file {file!r} for --model.")
+    sys.path.insert(0, str(Path(file).resolve().parent))
+    try:
+        model = runpy.run_path(file).get(name)
+        if callable(model) and not required_names(model):
+            model = model()
+    except (Exception, SystemExit) as error:  # its own exit code would pass for a verdict
+        raise ValueError(f"{file} failed with {type(error).__name__}: {error}") from error
+    if model is None:
+        raise ValueError(
+            f"{file} gives no model as {name!r}. Define it at the top level, outside any "
+            "__main__ block; a function must return its model."
+        )
+    return model
 
 
 def _record(result: ppp.Report | ppp.PValues, verdict: str, alpha: float) -> dict[str, Any]:
     if isinstance(result, ppp.Report):
         table, findings = result.summary(), result.findings
         notes = [*result.notes, *result.checks.caveats()]
+        battery = {
+            "gains": [_finite(line.gain) for line in result.causes],
+            "checked": result.examined,
+            "not_checked": result.unexamined,
+        }
     else:
-        table, findings, notes = result.summary(alpha), (), result.caveats()
+        table, findings, notes, battery = result.summary(alpha), (), result.caveats(), {}
     rows = [
-        {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
+        {column: _finite(value) for column, value in row.items()}
         for row in table.reset_index().to_dict("records")
     ]
     return {
@@ -139,24 +189,26 @@ def _record(result: ppp.Report | ppp.PValues, verdict: str, alpha: float) -> dic
         "alpha": alpha,
         "guarantee": result.guarantee,
         "findings": findings,
+        **battery,
         "notes": notes,
         "checks": rows,
     }
 
 
-def _require_writable(figure: Path, fit: Path | None = None) -> None:
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _require_output(what: str, path: Path, fit: Path | None = None) -> None:
     if fit is not None and fit.exists():
-        same = figure.exists() and figure.samefile(fit)
-        if same or figure.resolve().is_relative_to(fit.resolve()):
-            raise ValueError("The figure would be written over the fit. Give it another path.")
-    if figure.suffix.lower() not in FIGURE_TYPES or figure.is_dir():
-        raise ValueError(f"The figure must be a file that ends in {', '.join(FIGURE_TYPES)}.")
-    if not figure.parent.is_dir():
-        raise ValueError(f"There is no folder {str(figure.parent)!r} for the figure. Create it.")
+        same = path.exists() and path.samefile(fit)
+        if same or path.resolve().is_relative_to(fit.resolve()):
+            raise ValueError(f"The {what} would be written over the fit. Give it another path.")
+    if path.suffix.lower() not in SUFFIXES[what]:
+        raise ValueError(f"The {what} must be a file that ends in {', '.join(SUFFIXES[what])}.")
+    require_writable(path)
 
 
 def _save(collection: Any, path: Path) -> None:
-    """Write beside the target and then rename, so that it is whole or as it was."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        collection.savefig(draft := Path(folder) / path.name)
-        os.replace(draft, path)
+    with drafted(path) as draft:
+        collection.savefig(draft)

@@ -1,3 +1,4 @@
+import html
 import json
 import re
 import subprocess
@@ -6,10 +7,39 @@ import sys
 import numpy as np
 import pytest
 import scipy.stats as st
+import xarray as xr
 
 import pymc_ppp as ppp
 from pymc_ppp import cli
 from tests.fits import edited, newcomb_fit, normal_fit
+
+ROWS = np.arange(66)
+COLUMNS = {"a": ROWS % 2, "b": ROWS % 3, "lon": np.sin(ROWS), "lat": np.cos(3 * ROWS)}
+COLUMNS = {name: ("obs", column) for name, column in COLUMNS.items()}
+MODEL = """
+import scipy.stats
+from settings import SCALE
+from pymc_ppp.newcomb import PASSAGE_TIMES
+
+print("loading")
+
+def normal(mu, sigma):
+    return scipy.stats.norm(mu, sigma)
+
+def build():
+    import pymc as pm
+
+    with pm.Model() as model:
+        mu, sigma = pm.Normal("mu", 0, SCALE), pm.HalfNormal("sigma", SCALE)
+        pm.Normal("y", mu, sigma, observed=PASSAGE_TIMES)
+    return model
+
+def forgetful():
+    pass
+
+if __name__ == "__main__":
+    raise RuntimeError("this would sample")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -19,11 +49,17 @@ def files(tmp_path_factory):
         "bad.nc": bad,
         "good.nc": normal_fit(st.norm.ppf(np.linspace(0.02, 0.98, 30))),
         "few.nc": newcomb_fit(5),
-        "stan.nc": edited(bad, posterior_predictive=lambda it: it.rename(y="y_rep")),
+        "stan.nc": edited(bad, posterior_predictive=lambda group: group.rename(y="y_rep")),
         "fit.png": bad,
+        "fit.html": bad,
+        "stuck.nc": edited(bad, posterior=lambda group: group + 50 * group["chain"]),
+        "sites.nc": edited(bad, constant_data=lambda _: xr.Dataset(COLUMNS)),
     }
     for name, fit in fits.items():
         fit.to_netcdf(folder / name, engine="h5netcdf")
+    (folder / "model.py").write_text(MODEL)
+    (folder / "settings.py").write_text("SCALE = 1000")
+    (folder / "exits.py").write_text("raise SystemExit(0)")
     bad.to_zarr(folder / "bad.zarr")
     return folder
 
@@ -31,6 +67,7 @@ def files(tmp_path_factory):
 @pytest.fixture
 def run(files, monkeypatch, capsys):
     monkeypatch.chdir(files)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     return lambda line: (cli.main(line.split()), *capsys.readouterr())
 
 
@@ -64,6 +101,17 @@ def test_the_verdict_sets_the_exit_code(run, line, code, start):
         ("check fit.png --figure ./fit.png", "over the fit"),
         ("check bad.zarr --figure bad.zarr/a.png", "over the fit"),
         ("check bad.nc --figure nowhere/a.png", "no folder"),
+        ("check fit.html --html fit.html", "over the fit"),
+        ("check bad.nc --model model.py:normal --html model.py", "ends in .html"),
+        ("check bad.nc -s min --html a.html", "leave out --statistics"),
+        ("check sites.nc -s min --by a --by b", "leave out --statistics"),
+        ("check sites.nc --space lon", "--space lon lat"),
+        ("check bad.nc -s chi2", "Pass --model"),
+        ("check bad.nc --model model.py", "model.py:build"),
+        ("check bad.nc --model absent.py:build", "no file"),
+        ("check bad.nc --model exits.py:build", "SystemExit"),
+        ("check bad.nc --model settings.py:build", "no model as 'build'"),
+        ("check bad.nc --model settings.py:SCALE", "must be a PyMC model"),
         ("", "required"),
     ],
 )
@@ -79,6 +127,32 @@ def test_json_is_strict_and_matches_the_call(run, files, options):
     assert (status, record["verdict"]) == (1, "misfit")
     if not options:
         assert record["p_corrected"] == ppp.check(files / "bad.nc").p_corrected
+
+
+@pytest.mark.parametrize("name", ["normal", "build"])
+def test_with_a_model_the_full_battery_runs(run, tmp_path, name):
+    options = f"--by a --by b --space lon lat --json --seed 1 --html {tmp_path / 'a.html'}"
+    status, out, err = run(f"check sites.nc --model model.py:{name} {options}")
+    record = json.loads(out, parse_constant=pytest.fail)
+    first, rest = record["checks"][0], record["checks"][1:]
+    assert (status, err) == (1, "loading\n") and record["gains"][0] == first["gain"] > 10
+    assert first["statistic"] in [row["explained_by"] for row in rest] and rest[-1]["gain"] is None
+    assert record["checked"][0] == "y (66 values) against a, b and space"
+    assert "time (pass --order)" in record["not_checked"]
+    assert html.escape(record["findings"][0]) in (tmp_path / "a.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("stuck.nc --model model.py:normal", "Unreliable fit"),
+        ("stuck.nc --model model.py:normal -s min", "Unreliable fit"),
+        ("bad.nc --model model.py:forgetful", "must return its model"),
+    ],
+)
+def test_a_model_that_gives_no_verdict_exits_with_2(run, line, cause):
+    status, out, err = run(f"check {line}")
+    assert (status, out) == (2, "") and cause in err
 
 
 def test_a_figure_is_written_whole_or_not_at_all(run, files, tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ PUBLIC = """
     pvalue pointwise check calibrate invariant_pvalue correct combine fisher_bounds subuniform
     Statistic PValues Report Combined Calibration InvariantPValue from_datatree
     plot_pvalue plot_pointwise plot_check plot_convergence plot_fisher_bounds plot_convex_order
-    plot_calibration plot_invariant
+    plot_calibration plot_invariant plot_residuals quantile_residuals
 """
 
 

@@ -92,6 +92,8 @@ def invariant_pvalue(
     """
     parsed, seed = parse_statistic(statistic), seed_of(random_seed)
     assert isinstance(parsed, Statistic)
+    if parsed.on != "data":
+        raise ValueError("An invariant p-value is of the data. For on='residuals', use pvalue.")
     if draws is not None:
         require_count("draws", draws, FEWEST_DRAWS, MOST_DRAWS)
     if gradient is not None and not callable(gradient):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,17 +11,18 @@ from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.groups import ByGroup
 from pymc_ppp.checks.registry import CHECKS, proposals
 from pymc_ppp.checks.scoring import Scorer
+from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.reading import Declared, design_of
 from pymc_ppp.engine.discrepancy import Discrepancy
 from pymc_ppp.engine.replicates import bounds_from_data
-from pymc_ppp.engine.response import Response
+from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.fit.arguments import required_names
 from pymc_ppp.fit.strata import Strata
 from pymc_ppp.residuals.registry import sources_of
 from pymc_ppp.residuals.source import Source
 from pymc_ppp.statistics.discrepancies import DISCREPANCIES, named_discrepancy
-from pymc_ppp.statistics.functions import PRIOR_REFUSAL, statistic_discrepancy
+from pymc_ppp.statistics.functions import PRIOR_REFUSAL, residual_discrepancy, statistic_discrepancy
 from pymc_ppp.statistics.statistic import Statistic
 
 ESTIMATORS = ("auto", "indicator", "tail")
@@ -51,12 +53,42 @@ def discrepancies_of(
         elif isinstance(statistic, str):
             require_replicable(response)
             found = named_discrepancy(statistic, label, response, strata, estimator)
+        elif statistic.on == "residuals":
+            source = _whole_source(label, response)
+            found = residual_discrepancy(
+                statistic, label, response, strata, estimator, partial(_z, source), source.inputs
+            )
         else:
             require_replicable(response)
             found = statistic_discrepancy(statistic, label, response, strata, estimator)
         require_estimator(found, response, estimator)
         discrepancies.append(found)
     return discrepancies
+
+
+def _whole_source(label: str, response: Response) -> Source:
+    """The source with a residual for each of the response's values."""
+    if response.fit.is_prior:
+        raise ValueError(PRIOR_REFUSAL.format(f"The residuals of {label!r} have parameters."))
+    if response.likelihood is None:
+        raise ValueError(f"The residuals of {label!r} need the likelihood. Pass model=.")
+    for source in sources_of(response, design_of(response, Declared())):
+        if not isinstance(source, Source) or source.name != response.name:
+            continue
+        if np.array_equal(source.observed.present, response.variable.present):
+            return source
+    raise ValueError(
+        f"{label!r} needs a quantile residual for each value, which the likelihood of "
+        f"{response.name!r} does not give. Use a statistic of the data."
+    )
+
+
+def _z(source: Source, predictive: Predictive) -> Array:
+    return source.at(predictive).z
+
+
+def is_of_residuals(statistic: Statistic | str) -> bool:
+    return bool(kinds_of(statistic)) if isinstance(statistic, str) else statistic.on == "residuals"
 
 
 def kinds_of(statistic: Statistic | str) -> list[type[Check]]:
@@ -158,7 +190,9 @@ def require_no_order(
     values[order] = values[np.lexsort([np.random.default_rng(0).random(len(values)), strata.codes])]
     shuffled = replace(response, variable=replace(response.variable, values=values))
     for label, statistic in statistics.items():
-        if isinstance(statistic, str) or required_names(statistic.function, skip=1):
+        if isinstance(statistic, str) or is_of_residuals(statistic):
+            continue
+        if required_names(statistic.function, skip=1):
             continue
         before, after = (
             statistic_discrepancy(statistic, label, each, strata, "indicator").read(each.probe(1))

@@ -11,6 +11,7 @@ from pymc_ppp.checks.named import (
     ESTIMATORS,
     MODEL_NAMES,
     discrepancies_of,
+    is_of_residuals,
     kinds_of,
     pools_groups,
     require_no_order,
@@ -61,8 +62,8 @@ class Question:
 
     @property
     def of_residuals(self) -> bool:
-        """Whether every statistic is a check, and so needs no replicates of the data."""
-        return all(kinds_of(statistic) for statistic in self.statistics.values())
+        """Whether every statistic is of the residuals, and so needs no replicates of the data."""
+        return all(map(is_of_residuals, self.statistics.values()))
 
     def strata(self, response: Response) -> Strata:
         by = None if pools_groups(self.statistics) else self.declared.by

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.options import listing, require_choice
@@ -80,7 +81,9 @@ def variable_of(data: xr.DataArray, coords: Mapping[str, Any]) -> Observed:
             "codes, or leave it out with var_names=."
         )
     selection = {
-        dim: _selected(data, str(dim), coords[str(dim)]) for dim in data.dims if dim in coords
+        dim: np.unique(positions_of(data.get_index(dim), coords[str(dim)], dim))
+        for dim in data.dims
+        if dim in coords
     }
     chosen = np.ones(data.shape, dtype=bool)
     for dim, picks in selection.items():
@@ -97,11 +100,11 @@ def variable_of(data: xr.DataArray, coords: Mapping[str, Any]) -> Observed:
     return Observed(data, values[present], present, int(chosen.sum()) - present.size, selection)
 
 
-def _selected(data: xr.DataArray, dim: str, labels: Any) -> Array:
-    index = data.get_index(dim)
+def positions_of(index: pd.Index, labels: Any, dim: Hashable) -> Array:
+    """Where a label, a list or a slice of ``coords`` lies, in the order asked."""
     if isinstance(labels, slice):
         return np.arange(len(index))[index.slice_indexer(labels.start, labels.stop, labels.step)]
-    found = index.get_indexer_for(np.atleast_1d(labels))
+    found = index.get_indexer_for(labels if isinstance(labels, list) else np.atleast_1d(labels))
     if (found < 0).any():
         raise ValueError(f"coords names labels that {dim!r} lacks. Choose from: {listing(index)}.")
-    return np.unique(found)
+    return found

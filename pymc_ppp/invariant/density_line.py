@@ -16,7 +16,7 @@ MISFIT = (30.0, 45.0)  # a wider window is trusted less and less between these d
 CENTRES = np.linspace(-1, 1, 2 * BINS + 1)[1::2]
 
 
-class Line(NamedTuple):
+class LineDensity(NamedTuple):
     """One component's estimate. All arrays but ``order`` are in the order of the input."""
 
     values: Array
@@ -35,7 +35,7 @@ class Line(NamedTuple):
         return found
 
 
-def line_density(values: Array, speeds: Array) -> Line:
+def line_density(values: Array, speeds: Array) -> LineDensity:
     """Estimate f(t) E(speed | t), as the density of the arc length s = ∫ dt / E(speed | t).
 
     A speed may be NaN, for unknown.
@@ -54,7 +54,7 @@ def line_density(values: Array, speeds: Array) -> Line:
     unsorted[1, order] = np.interp(arc, arc[knots], variance)
     unsorted[2, order] = speed
     ends = np.sort(np.stack([ordered[holes], ordered[holes + 1]], axis=-1))
-    return Line(values, order, unsorted[0], unsorted[1], unsorted[2], ends)
+    return LineDensity(values, order, unsorted[0], unsorted[1], unsorted[2], ends)
 
 
 def _local_mean(speeds: Array) -> tuple[Array, float]:

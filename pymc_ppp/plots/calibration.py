@@ -7,11 +7,17 @@ import numpy as np
 import xarray as xr
 
 from pymc_ppp.plots.render.axis import Axis
-from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel, message_panel
+from pymc_ppp.plots.render.selection import (
+    Coords,
+    VarNames,
+    choose,
+    each_row,
+    labeller_or_default,
+    require_result,
+)
 from pymc_ppp.plots.render.text import p_text
-from pymc_ppp.plots.rows import chosen_variables, each_row
-from pymc_ppp.plots.selection import Coords, VarNames, labeller_or_default, require_result
 from pymc_ppp.results.calibration import Calibration
 
 if TYPE_CHECKING:
@@ -58,20 +64,16 @@ def plot_calibration(
     labeller = labeller_or_default(labeller)
     panels = (
         _panel(label, rows.isel(position))
-        for name, rows in chosen_variables(result.variables, var_names, coords).items()
+        for name, rows in choose(result.variables, var_names, coords).items()
         for label, position in each_row(name, rows, labeller)
     )
     troubled = result.failed or result.divergent
     trouble = f"; {result.failed:,} failed, {result.divergent:,} diverged" if troubled else ""
-    return draw(
+    return Figure(
         panels,
         heading=f"{result.datasets:,} refits on the {result.reference} predictive{trouble}",
         known=("reference", "uniform", *LINES),
-        backend=backend,
-        plot_collection=plot_collection,
-        visuals=visuals,
-        **pc_kwargs,
-    )
+    ).draw(backend, plot_collection, visuals, **pc_kwargs)
 
 
 def _panel(label: str, row: xr.Dataset) -> Panel:

@@ -1,29 +1,37 @@
-"""A report in one figure: the verdict, the residuals, and why each failed check failed."""
+"""A report in one figure: the verdict, and each distinct cause of a misfit."""
 
+import warnings
 from collections.abc import Iterator, Mapping
+from io import StringIO
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
-from pymc_ppp.core.estimators import Precision
-from pymc_ppp.plots import residuals
-from pymc_ppp.plots.render.axis import Axis
-from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.panels.evidence import EVIDENCE_VISUALS, dots, evidence_panel
+from pymc_ppp.plots.panels.replicates import REPLICATE_VISUALS, replicates_panel
+from pymc_ppp.plots.panels.residuals import has_residuals, view_panel, views_of
+from pymc_ppp.plots.render.axis import Axis, rows_axis
+from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel
-from pymc_ppp.plots.render.text import label_text, p_text
-from pymc_ppp.plots.replicates import REPLICATE_VISUALS, replicates_panel
-from pymc_ppp.plots.rows import chosen_variables
-from pymc_ppp.plots.selection import Coords, VarNames, labeller_or_default, require_result
-from pymc_ppp.results.evidence import GroupScores, Quantiles, Scatter
+from pymc_ppp.plots.render.selection import (
+    Coords,
+    VarNames,
+    choose,
+    labeller_or_default,
+    require_result,
+)
+from pymc_ppp.plots.render.text import shorten
+from pymc_ppp.results.page import figure_svg
 from pymc_ppp.results.report import NO_MISFIT, Line, Report
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-MOST_LISTED = 14
-MOST_EXPLAINED = 12
-MOST_VARIABLES = 3
+MOST_PANELS = 6
+MOST_PICKED = 12
+MOST_LISTED = 12
+LONGEST_LABEL = 30
 
 
 def plot_check(
@@ -37,23 +45,22 @@ def plot_check(
     visuals: Mapping[str, Any] | None = None,
     **pc_kwargs: Any,
 ) -> "PlotCollection":
-    """Plot a report's verdict, its residuals, and why each failed check failed.
+    """Plot each distinct cause of a misfit, in at most six panels.
 
-    The first panel lists the checks by their adjusted p-values. The quantile residuals follow, at
-    one posterior draw; with no model there are none, and the data stand in. Then each failed check
-    has a panel, in the order of the findings: the residuals against what it compared them with,
-    or its statistic against the replicates'.
+    The causes are numbered as in the report, and each is shown in the data's terms. If there is
+    room, a last panel lists the checks by their adjusted p-values. Where nothing failed, that list
+    comes first, and the residuals follow.
 
     Parameters
     ----------
     report : Report
         From :func:`check`.
     var_names, coords, backend, plot_collection, labeller, **pc_kwargs
-        As in :func:`plot_pvalue`. ``coords={"statistic": [...]}`` picks checks. The verdict is
-        always that of the whole report.
+        As in :func:`plot_pvalue`. ``coords={"statistic": [...]}`` picks checks, and draws up
+        to 12 that failed, be they causes or not. The verdict is that of the whole report.
     visuals : dict, optional
-        Keywords, or False, for "passed", "failed", "level", "residuals", "means", "expected",
-        "outlier", "groups", and the parts of :func:`plot_pvalue`'s histograms.
+        Keywords, or False, for "passed", "failed", "level", "frequencies" and "range", and for
+        the parts of :func:`plot_residuals` and of :func:`plot_pvalue`'s histograms.
 
     Returns
     -------
@@ -69,106 +76,108 @@ def plot_check(
     >>> pc = ppp.plot_check(ppp.check(fit))
     """
     require_result(report, Report, "check")
-    chosen = chosen_variables(report.checks.variables, var_names, coords)
+    labeller = labeller_or_default(labeller)
+    chosen = choose(report.checks.variables, var_names, coords)
     lines = [
         line
         for line in report.lines
         if line.variable in chosen and line.statistic in chosen[line.variable].indexes["statistic"]
     ]
-    return draw(
-        _panels(report, lines, labeller_or_default(labeller)),
-        heading=_heading(report, lines),
-        known=("passed", "failed", *residuals.RESIDUAL_VISUALS, *REPLICATE_VISUALS),
-        backend=backend,
-        plot_collection=plot_collection,
-        visuals=visuals,
-        **pc_kwargs,
-    )
+    failed = [line for line in lines if line.finding and (coords or not line.explained_by)]
+    most = MOST_PICKED if coords else MOST_PANELS
+    overview = [_overview(report, lines, labeller)] if lines else []
+    if failed:
+        panels = [_cause(report, line, labeller) for line in failed[:most]] + overview
+    else:
+        panels = [*overview, *islice(_residuals(report, list(chosen), labeller), MOST_PANELS - 1)]
+    return Figure(
+        panels[:most],
+        _heading(report, len(failed), most),
+        ("passed", "failed", "level", *EVIDENCE_VISUALS, *REPLICATE_VISUALS),
+    ).draw(backend, plot_collection, visuals, **pc_kwargs)
 
 
-def _heading(report: Report, lines: list[Line]) -> str:
+def _heading(report: Report, failed: int, most: int) -> str:
     heading = [report.headline()]
     if report.verdict == NO_MISFIT:
         heading.append("That does not show that the model is right.")
-    heading += [f"First finding: {finding}." for finding in report.findings[:1]]
-    if (failed := sum(bool(line.finding) for line in lines)) > MOST_EXPLAINED:
-        heading.append(f"The first {MOST_EXPLAINED} of {failed:,} failed checks are drawn.")
-    if report.guarantee != "proven":
+    if failed > most:
+        heading.append(f"The first {most} of {failed:,} findings are drawn.")
+    if any(doubt.status == "unproven" for doubt in report.checks.doubts):
         heading.append("The false-alarm rate is unproven for this fit: see the report.")
     return "\n".join(heading)
 
 
-def _panels(report: Report, lines: list[Line], labeller: Any) -> Iterator[Panel]:
-    labels = [_label(report, line, labeller) for line in lines]
-    yield _overview(lines, labels, report.alpha)
-    tabled = dict.fromkeys(line.variable for line in lines if line.variable in report.residuals)
-    for name in list(tabled)[:MOST_VARIABLES]:
-        yield from _residuals(report, name, labeller.make_label_flat(name, {}, {}))
-    failed = [(line, label) for line, label in zip(lines, labels, strict=True) if line.finding]
-    for number, (line, label) in enumerate(failed[:MOST_EXPLAINED], 1):
-        fault = line.fault
-        mark = report.checks.variables[line.variable]["mark"].sel(statistic=line.statistic)
-        sign = "<" if mark == Precision.BOUND else "="
-        title = f"{number}. {label}, p {sign} {p_text(line.p_adjusted)}\n{fault}"
-        yield _explanation(report, line, label, title)
-
-
 def _label(report: Report, line: Line, labeller: Any) -> str:
+    """With the variable's name, unless it is the only observed one."""
     checks = report.checks.variables
     isel = {"statistic": checks[line.variable].indexes["statistic"].get_loc(line.statistic)}
-    name = line.variable if len(checks) > 1 else None
+    name = None if set(checks) - set(report.latent) == {line.variable} else line.variable
     return labeller.make_label_flat(name, {"statistic": line.statistic}, isel)
 
 
-def _overview(lines: list[Line], labels: list[str], alpha: float) -> Panel:
-    p = np.array([line.p_adjusted for line in lines[:MOST_LISTED]])
-    failed = np.array([bool(line.finding) for line in lines])
-    title = f"{failed.sum():,} of {len(lines):,} checks failed"
-    title += f"; the first {len(p)}" if len(lines) > len(p) else ""
-    ticks = {float(i): label_text(label) for i, label in enumerate(labels[: len(p)])}
-    rows = Axis(limits=(-0.7, len(p) - 0.3), ticks=ticks, reverse=True)
+def _number(report: Report, line: Line) -> str:
+    return f"{report.causes.index(line) + 1}. " if line in report.causes else ""
+
+
+def _overview(report: Report, lines: list[Line], labeller: Any) -> Panel:
+    listed = lines[:MOST_LISTED]
+    p = np.array([line.p_adjusted for line in listed])
+    failed = np.array([bool(line.finding) for line in listed])
+    title = f"{sum(bool(line.finding) for line in lines):,} of {len(lines):,} checks failed"
+    title += f"\n({len(p)} are shown)" if len(lines) > len(p) else ""
+    labels = (_number(report, line) + _label(report, line, labeller) for line in listed)
+    rows = rows_axis(shorten(label, LONGEST_LABEL) for label in labels)
     panel = Panel("checks", title, Axis("adjusted p", log=True), rows)
-    panel.vline("level", alpha, color="B2", linestyle="C2", label=f"α = {alpha:g}")
+    panel.vline("level", report.alpha, color="B2", linestyle="C2", label=f"α = {report.alpha:g}")
     for name, among, style in (
         ("passed", ~failed, {"color": "B2"}),
         ("failed", failed, {"color": "C1", "marker": "C2"}),
     ):
-        at = np.flatnonzero(among[: len(p)])
-        panel.points(name, p[at], at, size=50, label=name, **style)
+        panel.points(name, p[among], np.flatnonzero(among), size=50, label=name, **style)
     return panel
 
 
-def _has_residuals(report: Report, name: str) -> bool:
-    """Counted checks compare the data with replicates, and leave no quantile residuals."""
-    return bool((report.checks.variables[name]["estimator"] == "tail").any())
-
-
-def _residuals(report: Report, name: str, label: str) -> Iterator[Panel]:
-    table = report.residuals[name]
-    if not _has_residuals(report, name):
-        title = f"{label}: the data\n(residuals need a model with a distribution function)"
-        yield residuals.data_panel(f"{label} data", title, table["observed"].values)
-        return
-    z = table["residual"].values
-    yield residuals.quantile_panel(f"{label} quantiles", f"{label}: the residuals' shape", z)
-    if "fitted" in table and np.ptp(table["fitted"].values) > 0:
-        along, x = "fitted value", table["fitted"].values
-    else:
-        along, x = "position", np.arange(len(z))
-    yield residuals.against_panel(
-        f"{label} residuals", f"{label}: residuals by {along}", along, x, z
-    )
-
-
-def _explanation(report: Report, line: Line, name: str, title: str) -> Panel:
+def _cause(report: Report, line: Line, labeller: Any) -> Panel:
+    label = _label(report, line, labeller)
+    title = f"{label}: {line.finding}"
+    if line in report.causes:
+        title = _number(report, line) + report.findings[report.causes.index(line)]
     evidence = report.evidence.get(str(report.lines.index(line)))
-    if isinstance(evidence, Scatter) and evidence.x.dtype.kind != "M":
-        sizes = evidence.expected > 0
-        return residuals.against_panel(name, title, evidence.along, evidence.x, evidence.y, sizes)
-    if isinstance(evidence, GroupScores):
-        scores = xr.DataArray(evidence.scores, {"group": evidence.labels})
-        return residuals.scores_panel(name, title, scores, evidence.what)
-    if isinstance(evidence, Quantiles):
-        return residuals.quantile_panel(name, title, evidence.z)
+    # Bands are for standard Normals, so what was ranked among replicates is shown among them.
     row = report.checks.variables[line.variable].sel(statistic=line.statistic)
-    return replicates_panel(name, title, row, by_mean=True)
+    if evidence is None or row["estimator"] != "tail":
+        return replicates_panel(label, title, row, by_mean=True)
+    return evidence_panel(evidence, label, title)
+
+
+def _residuals(report: Report, names: list[str], labeller: Any) -> Iterator[Panel]:
+    """Each variable's first view, then each one's second, and so on."""
+    views = []
+    for name in (name for name in names if name in report.residuals):  # a prior has none
+        table, label = report.residuals[name], labeller.make_label_flat(name, {}, {})
+        if not has_residuals(table):
+            title = f"{label}: the data\n(residuals need a model with a distribution function)"
+            panel = Panel(f"{label} data", title, Axis("position"), Axis("observed value"))
+            dots(panel, np.arange(table.sizes["value"]), table["observed"].values)
+            yield panel
+            continue
+        own = list(views_of(table).items())
+        views += [(turn, label, *view) for turn, view in enumerate(own[: max(len(own) - 1, 2)])]
+    for _, label, against, view in sorted(views, key=lambda entry: entry[0]):
+        yield view_panel(label, against, view())
+
+
+@figure_svg.register
+def _svg(report: Report) -> str:
+    """For the HTML page, which has the heading, and whose style sheet recolours the ink."""
+    import matplotlib.pyplot as plt
+
+    style = {"svg.fonttype": "none", "svg.hashsalt": "pymc_ppp"}
+    with plt.ioff(), plt.style.context(["default", style]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser sets the text
+        pc = plot_check(report, backend="matplotlib", visuals={"heading": False}, col_wrap=2)
+        plt.close(figure := pc.get_viz("figure"))
+        unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(svg := StringIO(), format="svg", transparent=True, metadata=unsigned)
+    return svg.getvalue()[svg.getvalue().index("<svg") :]

@@ -8,10 +8,17 @@ import numpy as np
 import xarray as xr
 
 from pymc_ppp.plots.render.axis import Axis
-from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel, message_panel
-from pymc_ppp.plots.rows import chosen_variables, each_row, require_rows, row_title
-from pymc_ppp.plots.selection import Coords, VarNames, labeller_or_default
+from pymc_ppp.plots.render.selection import (
+    Coords,
+    VarNames,
+    choose,
+    each_row,
+    labeller_or_default,
+    require_rows,
+)
+from pymc_ppp.plots.render.text import row_title
 from pymc_ppp.results.pvalues import PValues
 
 if TYPE_CHECKING:
@@ -68,15 +75,11 @@ def plot_convergence(
     >>> pc = ppp.plot_convergence(ppp.pvalue(fit, "min"))
     """
     require_rows(result, pointwise=False)
-    chosen = replace(result, variables=chosen_variables(result.variables, var_names, coords))
-    return draw(
+    chosen = replace(result, variables=choose(result.variables, var_names, coords))
+    return Figure(
         _panels(chosen, labeller_or_default(labeller)),
         known=[*STYLES, *(f"{name}_error" for name in STYLES), "limit", "final"],
-        backend=backend,
-        plot_collection=plot_collection,
-        visuals=visuals,
-        **pc_kwargs,
-    )
+    ).draw(backend, plot_collection, visuals, **pc_kwargs)
 
 
 def _panels(result: PValues, labeller: Any) -> Iterator[Panel]:

@@ -9,12 +9,11 @@ import xarray as xr
 
 from pymc_ppp import subuniform
 from pymc_ppp.core.numbers import unit_array
-from pymc_ppp.plots.distribution import SAMPLE, UNIFORM, distribution_panel
+from pymc_ppp.plots.panels.distribution import SAMPLE, UNIFORM, distribution_panel
 from pymc_ppp.plots.render.axis import Axis
-from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel, message_panel
-from pymc_ppp.plots.rows import chosen_variables, each_row
-from pymc_ppp.plots.selection import Coords, VarNames, choose, labeller_or_default
+from pymc_ppp.plots.render.selection import Coords, VarNames, choose, each_row, labeller_or_default
 from pymc_ppp.results.calibration import Calibration
 from pymc_ppp.results.pvalues import PValues
 
@@ -62,21 +61,17 @@ def plot_convex_order(
     >>> pc = ppp.plot_convex_order(worst)
     """
     labelled = _samples(samples, var_names, coords, labeller_or_default(labeller))
-    return draw(
+    return Figure(
         (panel for label, values in labelled for panel in _panels(label, values)),
         columns=2,
-        backend=backend,
-        plot_collection=plot_collection,
-        visuals=visuals,
-        **pc_kwargs,
-    )
+    ).draw(backend, plot_collection, visuals, **pc_kwargs)
 
 
 def _samples(
     samples: Any, var_names: VarNames, coords: Coords, labeller: Any
 ) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(samples, Calibration):
-        for name, rows in chosen_variables(samples.variables, var_names, coords).items():
+        for name, rows in choose(samples.variables, var_names, coords).items():
             for label, isel in each_row(name, rows, labeller):
                 yield label, rows["reference_p"][isel].values
         return
@@ -86,7 +81,7 @@ def _samples(
         samples = samples.to_dataset(name=str(samples.name or "p"))
     elif not isinstance(samples, xr.Dataset):
         samples = xr.Dataset({"p": xr.DataArray(unit_array("samples", samples))})
-    for key, values in choose(samples, var_names, coords).items():
+    for key, values in choose(samples.data_vars, var_names, coords).items():
         yield labeller.make_label_flat(key, {}, {}), values.values
 
 

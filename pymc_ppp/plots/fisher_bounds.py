@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.plots.render.axis import Axis
-from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.axis import Axis, rows_axis
+from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel
+from pymc_ppp.plots.render.selection import Coords, VarNames, choose, labeller_or_default
 from pymc_ppp.plots.render.text import p_text
-from pymc_ppp.plots.selection import Coords, VarNames, choose, labeller_or_default
 from pymc_ppp.results.combined import SCORES, Combined
 
 if TYPE_CHECKING:
@@ -67,26 +67,22 @@ def plot_fisher_bounds(
     labeller = labeller_or_default(labeller)
     panels: Iterable[Panel]
     if isinstance(bounds, Combined):
-        chosen = choose(xr.Dataset(bounds.bounds), var_names, coords)
-        values = {name: bounds.bounds[name] for name in map(str, chosen)}
+        chosen = choose(xr.Dataset(bounds.bounds).data_vars, var_names, coords)
+        values = {name: bounds.bounds[name] for name in chosen}
         title = f"Combined p_corrected = {p_text(bounds.p_corrected)}\n"
         title += f"{SCORES[bounds.method]} is {bounds.score:,.6g}"
         panels = [_dots(bounds.m, title, values, labeller, bounds.bound)]
     elif isinstance(bounds, xr.Dataset) and {"score", "m"} <= set(bounds.coords):
-        panels = _panels(choose(bounds, var_names, coords), labeller)
+        panels = _panels(xr.Dataset(choose(bounds.data_vars, var_names, coords)), labeller)
     else:
         raise TypeError(
             "This plot draws the result of ppp.fisher_bounds or ppp.combine, "
             f"not this {type(bounds).__name__}."
         )
-    return draw(
+    return Figure(
         panels,
         known=[*CURVES, "bounds", "used"],
-        backend=backend,
-        plot_collection=plot_collection,
-        visuals=visuals,
-        **pc_kwargs,
-    )
+    ).draw(backend, plot_collection, visuals, **pc_kwargs)
 
 
 def _panels(bounds: xr.Dataset, labeller: Any) -> Iterator[Panel]:
@@ -118,11 +114,9 @@ def _curves(m: int, scores: np.ndarray, tails: dict[str, np.ndarray], labeller: 
 
 
 def _dots(m: int, title: str, values: dict[str, float], labeller: Any, used: str = "") -> Panel:
-    ticks = {
-        float(row): f"{labeller.make_label_flat(name, {}, {})}: {p_text(p)}"
-        for row, (name, p) in enumerate(values.items())
-    }
-    rows = Axis(limits=(-0.6, len(values) - 0.4), ticks=ticks, reverse=True)
+    rows = rows_axis(
+        f"{labeller.make_label_flat(name, {}, {})}: {p_text(p)}" for name, p in values.items()
+    )
     panel = Panel(f"m = {m}", f"{title}, m = {m:,}", Axis("p-value", log=True), rows)
     p, row, names = np.array(list(values.values())), np.arange(len(values)), np.array(list(values))
     for name, kept, label, style in (

@@ -9,9 +9,9 @@ import xarray as xr
 
 from pymc_ppp.engine.discrepancy import element_labels
 from pymc_ppp.plots.render.axis import Axis
-from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel
-from pymc_ppp.plots.selection import labeller_or_default
+from pymc_ppp.plots.render.selection import labeller_or_default, require_result
 from pymc_ppp.results.invariant import InvariantPValue
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 CONTOURS = (0.5, 0.05)
 COUNTED: dict[str, Any] = {"color": "C1", "label": "counted in p"}
 PLAIN: dict[str, Any] = {"color": "B2", "linestyle": "C1"}
-MARKS = ("corrected", "plain", "counted", "uncounted", "boundary", "observed")
+VISUALS = ("corrected", "plain", "counted", "uncounted", "boundary", "observed")
 
 
 def plot_invariant(
@@ -57,20 +57,15 @@ def plot_invariant(
     >>> result = ppp.invariant_pvalue([1, 2, 2, 3, 4, 9], "skew", null="normal", draws=5000)
     >>> pc = ppp.plot_invariant(result)
     """
-    if not isinstance(result, InvariantPValue):
-        raise TypeError(f"Pass the result of invariant_pvalue, not a {type(result).__name__}.")
+    require_result(result, InvariantPValue, "invariant_pvalue")
     label = labeller_or_default(labeller).make_label_flat(result.statistic, {}, {})
     title = f"p = {result.p:.2g}; with no volume correction, {result.p_density:.2g}"
     scalar = len(result.observed) == 1
-    return draw(
+    return Figure(
         [_scalar(result, label, title)] if scalar else _pairs(result, label, title),
         heading=f"{label} against {result.null}",
-        known=MARKS,
-        backend=backend,
-        plot_collection=plot_collection,
-        visuals=visuals,
-        **pc_kwargs,
-    )
+        known=VISUALS,
+    ).draw(backend, plot_collection, visuals, **pc_kwargs)
 
 
 def _scalar(result: InvariantPValue, label: str, title: str) -> Panel:
@@ -105,7 +100,7 @@ def _pairs(result: InvariantPValue, label: str, title: str) -> Iterator[Panel]:
             panel.points(name, *law["value"].values[rows][:, pair].T, size=10, **style)
         if "t1" in law.dims:
             levels = " and ".join(map(str, CONTOURS))
-            plain, corrected = (_contours(law[it], CONTOURS) for it in ("p_density", "p"))
+            plain, corrected = (_contours(law[key], CONTOURS) for key in ("p_density", "p"))
             panel.line("plain", *plain, label=f"plain p = {levels}", **PLAIN)
             panel.line("corrected", *corrected, label=f"invariant p = {levels}")
             panel.line("boundary", *_contours(law["p"], (result.p,)), color="C1", width=1.2)
@@ -121,6 +116,6 @@ def _contours(field: xr.DataArray, levels: tuple[float, ...]) -> np.ndarray:
     curves = contour_generator(field["t0"].values, field["t1"].values, field.values.T)
     gap = np.full((1, 2), np.nan)
     parts: list[Any] = [
-        it for level in levels for line in curves.lines(level) for it in (line, gap)
+        part for level in levels for line in curves.lines(level) for part in (line, gap)
     ]
     return np.concatenate([gap, *parts]).T

@@ -7,15 +7,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.plots.covariate import covariate, positions
-from pymc_ppp.plots.distribution import distribution_panel
-from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.core.options import require_choice
+from pymc_ppp.plots.panels.distribution import distribution_panel
+from pymc_ppp.plots.render.axis import Axis, axis_of
 from pymc_ppp.plots.render.binning import thin
-from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel, message_panel
-from pymc_ppp.plots.render.text import label_text, p_text
-from pymc_ppp.plots.rows import chosen_variables, require_rows
-from pymc_ppp.plots.selection import Coords, VarNames, cell_label, labeller_or_default
+from pymc_ppp.plots.render.selection import (
+    Coords,
+    VarNames,
+    cell_label,
+    choose,
+    labeller_or_default,
+    require_rows,
+)
+from pymc_ppp.plots.render.text import p_text
 from pymc_ppp.results.pvalues import PValues, least_corrected
 
 if TYPE_CHECKING:
@@ -81,22 +87,43 @@ def plot_pointwise(
     cut = table["p_corrected"].to_numpy()[table["flagged"]].max(initial=-1)
     threshold = alpha / len(table) if error == "family-wise" else None
     variables = {}
-    for name, rows in chosen_variables(result.variables, var_names, None).items():
-        along = covariate(x, name, rows)
+    for name, rows in choose(result.variables, var_names, None).items():
+        along = _covariate(x, name, rows)
         variables[name] = rows.assign(_x=along.variable).assign_attrs(x=str(along.name))
-    return draw(
+    return Figure(
         (
             panel
-            for name, rows in chosen_variables(variables, None, coords).items()
+            for name, rows in choose(variables, None, coords).items()
             for panel in _panels(name, rows, cut, threshold, labeller)
         ),
         known=["points", "flagged", "names", "threshold"],
         columns=2,
-        backend=backend,
-        plot_collection=plot_collection,
-        visuals=visuals,
-        **pc_kwargs,
-    )
+    ).draw(backend, plot_collection, visuals, **pc_kwargs)
+
+
+def _covariate(x: Any, name: str, rows: xr.Dataset) -> xr.DataArray:
+    """The user's ``x``, with a value for each of a variable's observations."""
+    like = rows["p"]
+    if x is None:
+        own = like[like.dims[0]] if like.ndim == 1 else None
+        if own is not None and own.dtype.kind in "iufM":
+            return own
+        x = xr.DataArray(np.arange(like.size).reshape(like.shape), dims=like.dims, name="position")
+    elif isinstance(x, str):
+        require_choice("x", x, dict.fromkeys([*like.dims, *like.coords, "observed"]))
+        x = rows[x]
+    elif not isinstance(x, xr.DataArray):
+        if np.shape(x) != like.shape:
+            raise ValueError(
+                f"x has shape {np.shape(x)}, but {name!r} has {like.shape}. "
+                "Pass a value for each observation, and pick one variable with var_names."
+            )
+        x = xr.DataArray(np.asarray(x), dims=like.dims, name=getattr(x, "name", None))
+    elif not set(x.dims) <= set(like.dims):
+        raise ValueError(f"x has dimensions {x.dims}, but {name!r} has {like.dims}. Rename them.")
+    else:
+        x = xr.align(like, x, join="left")[1]
+    return xr.DataArray(x.variable.set_dims(like.sizes), name=x.name or "x")
 
 
 def _panels(
@@ -111,7 +138,7 @@ def _panels(
     if not present.any():
         yield message_panel(label, label, "All these observations are missing.")
         return
-    x, axis = positions(rows.attrs["x"], along)
+    x, axis = axis_of(rows.attrs["x"], along)
     if unplaced := np.sum(present & ~np.isfinite(x)):
         axis = replace(axis, label=f"{axis.label} (missing for {unplaced:,}, not shown)")
     title = f"{label}: {flagged.sum():,} of {present.sum():,} flagged\n"
@@ -121,33 +148,15 @@ def _panels(
         if not flagged.any() and least_corrected(rows).min() > threshold:
             panel.title += "; too few draws to flag any"
         panel.hline("threshold", threshold, color="B2", linestyle="C2", label="flagged above")
-    for mark, among, style in (
+    for visual, among, style in (
         ("points", ~flagged, {"size": 14, "alpha": 0.6, "label": "observation"}),
         ("flagged", flagged, {"size": 36, "marker": "C2", "color": "C1", "label": "flagged"}),
     ):
         kept = thin(np.where(among, x, np.nan), np.log10(p))
-        panel.points(mark, x[kept], p[kept], **style)
-    for i, at, side in _room_for_names(panel, x, p, flagged):
-        text = label_text(cell_label(rows["p"], i, labeller))
-        panel.text("names", at, p[i], text, horizontal_align=side)
+        panel.points(visual, x[kept], p[kept], **style)
+    placed = np.flatnonzero(flagged & np.isfinite(x))
+    first = placed[np.argsort(p[placed], kind="stable")][:MOST_NAMED]
+    panel.name_points("names", x, p, {i: cell_label(rows["p"], i, labeller) for i in first})
     yield panel
     title = f"{label}: distribution of the uncorrected values"
     yield distribution_panel(f"{label} distribution", title, uncorrected[present], log=True)
-
-
-def _room_for_names(
-    panel: Panel, x: np.ndarray, p: np.ndarray, flagged: np.ndarray
-) -> Iterator[tuple[int, float, str]]:
-    """The most surprising points whose names would cover no other point or name."""
-    (left, right), heights = panel.extent()
-    across = (x - left) / ((right - left) or 1)
-    up = np.log10(p) / (np.ptp(np.log10(heights)) or 1)
-    placed = np.flatnonzero(flagged & np.isfinite(x))
-    taken: list[float] = []
-    for i in placed[np.argsort(p[placed], kind="stable")][:MOST_NAMED]:
-        way = 1 if across[i] < 0.5 else -1
-        ahead = way * (across - across[i])
-        covers = (np.abs(up - up[i]) < 0.04) & (ahead > 0.01) & (ahead < 0.5)
-        if not covers.any() and all(abs(up[i] - other) > 0.08 for other in taken):
-            taken.append(up[i])
-            yield i, x[i] + way * 0.025 * ((right - left) or 1), "left" if way > 0 else "right"

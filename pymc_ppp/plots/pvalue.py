@@ -5,16 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from pymc_ppp.plots.render.figure import draw
-from pymc_ppp.plots.render.panel import Panel
-from pymc_ppp.plots.replicates import (
+from pymc_ppp.plots.panels.replicates import (
     GROUP_VISUALS,
     REPLICATE_VISUALS,
     groups_panel,
     replicates_panel,
 )
-from pymc_ppp.plots.rows import chosen_variables, each_row, require_rows, row_title
-from pymc_ppp.plots.selection import Coords, VarNames, cells, labeller_or_default
+from pymc_ppp.plots.render.figure import Figure
+from pymc_ppp.plots.render.panel import Panel
+from pymc_ppp.plots.render.selection import (
+    Coords,
+    VarNames,
+    choose,
+    each_row,
+    labeller_or_default,
+    require_rows,
+)
+from pymc_ppp.plots.render.text import row_title
 from pymc_ppp.results.pvalues import PValues
 
 if TYPE_CHECKING:
@@ -77,18 +84,14 @@ def plot_pvalue(
     >>> pc = ppp.plot_pvalue(ppp.pvalue(fit, ["min", "std"]))
     """
     require_rows(result, pointwise=False)
-    variables = chosen_variables(result.variables, var_names, coords)
+    variables = choose(result.variables, var_names, coords)
     crowded = sum(rows["p"].size for rows in variables.values()) > MOST_GROUP_PANELS
     gathered = [name for name, rows in variables.items() if crowded and _has_groups(rows)]
-    return draw(
+    return Figure(
         _panels(variables, gathered, labeller_or_default(labeller)),
         known=REPLICATE_VISUALS + GROUP_VISUALS,
         columns=2 if gathered else None,
-        backend=backend,
-        plot_collection=plot_collection,
-        visuals=visuals,
-        **pc_kwargs,
-    )
+    ).draw(backend, plot_collection, visuals, **pc_kwargs)
 
 
 def _has_groups(rows: xr.Dataset) -> bool:
@@ -100,9 +103,9 @@ def _panels(
 ) -> Iterator[Panel]:
     for name, rows in variables.items():
         if name in gathered:
-            for sel, isel in cells(rows["p"], ["statistic"]):
-                label = labeller.make_label_flat(name, sel, isel)
-                yield groups_panel(label, rows.isel(isel), labeller)
+            for i, statistic in enumerate(rows.indexes["statistic"]):
+                label = labeller.make_label_flat(name, {"statistic": statistic}, {"statistic": i})
+                yield groups_panel(label, rows.isel(statistic=i), labeller)
         else:
             for label, isel in each_row(name, rows, labeller):
                 row = rows.isel(isel)

@@ -1,93 +1,126 @@
-"""Panels of a report's residuals."""
+"""A report's residuals against a predictor, a grouping, time, space or the fitted value."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-from scipy import special
 
-from pymc_ppp.plots.render.axis import Axis
-from pymc_ppp.plots.render.binning import binned_means, thin
+from pymc_ppp.core.options import listing
+from pymc_ppp.plots.panels.evidence import EVIDENCE_VISUALS
+from pymc_ppp.plots.panels.residuals import has_residuals, view_of, view_panel, views_of
+from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel
-from pymc_ppp.plots.render.text import label_text
+from pymc_ppp.plots.render.selection import VarNames, choose, labeller_or_default, require_result
+from pymc_ppp.results.report import Report
 
-RESIDUAL_VISUALS = ("residuals", "means", "expected", "outlier", "groups")
-EXPECTED = {"color": "B1", "linestyle": "C1", "width": 1.2, "label": "expected"}
-HALF_NORMAL_MEAN = np.sqrt(2 / np.pi)
-MOST_GROUPS = 13
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
 
-
-def _dots(panel: Panel, x: np.ndarray, y: np.ndarray) -> None:
-    kept = thin(x, y, most=1000)
-    size, alpha = (14, 0.6) if len(kept) < 500 else (10, 0.45)
-    panel.points("residuals", x[kept], y[kept], size=size, alpha=alpha, label="observation")
+MOST_PANELS = 12
 
 
-def quantile_panel(name: str, title: str, residuals: np.ndarray) -> Panel:
-    """The sorted residuals against the standard Normal's quantiles."""
-    ordered = np.sort(residuals[~np.isnan(residuals)])
-    normal = special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
-    panel = Panel(name, title, Axis("Normal quantile"), Axis("quantile residual"))
-    _dots(panel, normal, ordered)
-    ends = panel.extent()[0]
-    panel.line("expected", ends, ends, **EXPECTED)
-    return panel
+def plot_residuals(
+    report: Report,
+    against: Any = None,
+    *,
+    var_names: VarNames = None,
+    backend: str | None = None,
+    plot_collection: "PlotCollection | None" = None,
+    labeller: Any = None,
+    visuals: Mapping[str, Any] | None = None,
+    **pc_kwargs: Any,
+) -> "PlotCollection":
+    """Plot the quantile residuals against anything, whether or not its check failed.
+
+    Numbers and dates get the residuals with their local means, a grouping each group's z-score,
+    and space a map. Under the model, a whole curve or set of groups stays in its band 95% of the
+    time.
+
+    Parameters
+    ----------
+    report : Report
+        From :func:`check`, with a model.
+    against : str, array_like, or a list or dict of these, optional
+        The name of a predictor or grouping in the report; "fitted", "time", "space", "position"
+        or "quantiles" (a Q–Q plot); or a number, date or label for each residual, in the data's
+        order. By default, all that the report has, up to 12 panels.
+    var_names, backend, plot_collection, labeller, **pc_kwargs
+        As in :func:`plot_pvalue`. ``var_names`` may name a level.
+    visuals : dict, optional
+        Keywords, or False, for "residuals", "means", "expected", "band", "groups", "outlier",
+        "names", and a map's "above" and "below".
+
+    Returns
+    -------
+    arviz_plots.PlotCollection
+
+    Examples
+    --------
+    >>> import numpy as np, pymc_ppp as ppp, scipy.stats
+    >>> from arviz_base import from_dict
+    >>> rng = np.random.default_rng(1)
+    >>> age, y = rng.normal(size=(2, 80))
+    >>> mu = rng.normal(y.mean(), 80**-0.5, (4, 250))
+    >>> fit = from_dict({"posterior": {"mu": mu}, "observed_data": {"y": y}})
+    >>> report = ppp.check(fit, model=lambda mu: scipy.stats.norm(mu), covariates={"age": age})
+    >>> pc = ppp.plot_residuals(report, against="age")
+    """
+    require_result(report, Report, "check")
+    labeller, chosen = labeller_or_default(labeller), choose(report.residuals, var_names, None)
+    lacking = [name for name, table in chosen.items() if not has_residuals(table)]
+    if len(lacking) == len(chosen) or (lacking and var_names is not None):
+        raise ValueError(
+            f"There are no quantile residuals of {listing(lacking)}. They need check(model=), "
+            "and a likelihood with a distribution function. Use plot_check."
+        )
+    tables = {
+        labeller.make_label_flat(name, {}, {}): table
+        for name, table in chosen.items()
+        if name not in lacking
+    }
+    notes = [f"There are no quantile residuals of {listing(lacking)}."] if lacking else []
+    if against is None:
+        every = [(label, *view) for label in tables for view in views_of(tables[label]).items()]
+        every = [(label, key, view) for label, key, view in every if key != "position"]
+        panels = (view_panel(label, key, view()) for label, key, view in every[:MOST_PANELS])
+        if len(every) > MOST_PANELS:
+            notes.append(f"The first {MOST_PANELS} of {len(every):,}: choose with against=.")
+    else:
+        items = _listed(against, [table.sizes["value"] for table in tables.values()])
+        panels = (panel for key, item in items for panel in _panels(tables, key, item))
+    figure = Figure(panels, " ".join(notes), EVIDENCE_VISUALS)
+    return figure.draw(backend, plot_collection, visuals, **pc_kwargs)
 
 
-def against_panel(
-    name: str, title: str, along: str, x: np.ndarray, residuals: np.ndarray, spread: bool = False
-) -> Panel:
-    """The residuals, or for ``spread`` their sizes, against a covariate, with local means."""
-    y = np.abs(residuals) if spread else residuals
-    panel = Panel(
-        name, title, Axis(along), Axis("absolute residual" if spread else "quantile residual")
-    )
-    _dots(panel, x, y)
-    panel.hline("expected", HALF_NORMAL_MEAN if spread else 0, **EXPECTED)
-    panel.line("means", *binned_means(x, y), color="C1", width=2.6, label="local mean")
-    return panel
+def _listed(against: Any, sizes: list[int]) -> list[tuple[str | None, Any]]:
+    """Each item with its name. A list as long as the residuals has a label for each of them."""
+    if isinstance(against, Mapping | pd.DataFrame):
+        return [(str(name), against[name]) for name in against]
+    several = isinstance(against, list | tuple) and len(against) not in sizes
+    several = several and all(isinstance(item, str) or np.ndim(item) for item in against)
+    return [(getattr(item, "name", None), item) for item in (against if several else [against])]
 
 
-def data_panel(name: str, title: str, observed: np.ndarray) -> Panel:
-    """The data in their order, for a report that has no residuals."""
-    panel = Panel(name, title, Axis("position"), Axis("observed value"))
-    _dots(panel, np.arange(len(observed)), observed)
-    return panel
-
-
-def outlier_panel(name: str, title: str, table: xr.Dataset) -> Panel:
-    """The residuals against the data, so that the one furthest out can be found."""
-    observed, residuals = table["observed"].values, table["residual"].values
-    worst = np.argmax(np.nan_to_num(np.abs(residuals - np.median(residuals))))
-    along = Axis(f"observed value (furthest: {observed[worst]:.5g})")
-    panel = Panel(name, title, along, Axis("quantile residual"))
-    _dots(panel, observed, residuals)
-    panel.points(
-        "outlier",
-        observed[worst],
-        residuals[worst],
-        color="C1",
-        marker="C5",
-        size=45,
-        label="furthest out",
-    )
-    return panel
-
-
-def serial_panel(name: str, title: str, table: xr.Dataset) -> Panel:
-    """Each time's residual against the one before; those at one time are pooled."""
-    timed = table["time"].values >= 0
-    codes = np.unique(table["time"].values[timed], return_inverse=True)[1]
-    series = np.bincount(codes, table["residual"].values[timed]) / np.sqrt(np.bincount(codes))
-    return against_panel(name, title, "the residual before it in time", series[:-1], series[1:])
-
-
-def scores_panel(name: str, title: str, scores: xr.DataArray, what: str) -> Panel:
-    """The groups whose z-scores lie furthest from 0, from the highest to the lowest."""
-    furthest = np.argsort(-np.abs(scores.values))[:MOST_GROUPS]
-    shown = scores[furthest[np.argsort(-scores.values[furthest])]]
-    ticks = {float(i): label_text(label) for i, label in enumerate(shown[shown.dims[0]].values)}
-    some = f", {len(shown)} furthest of {len(scores):,}" if len(shown) < len(scores) else ""
-    lines = Axis(limits=(-0.7, len(shown) - 0.3), ticks=ticks, reverse=True)
-    panel = Panel(name, title, Axis(f"z-score of the {what}{some}"), lines)
-    panel.vline("expected", 0, **EXPECTED)
-    panel.points("groups", shown, list(ticks), marker="C4", size=45, label="group")
-    return panel
+def _panels(tables: dict[str, xr.Dataset], name: str | None, against: Any) -> Iterator[Panel]:
+    """A panel for each variable that can be drawn against it."""
+    if isinstance(against, str):
+        views = {label: views_of(table) for label, table in tables.items()}
+        if not (having := [label for label in views if against in views[label]]):
+            known = dict.fromkeys(key for own in views.values() for key in own)
+            raise ValueError(
+                f"The report has no {against!r}. Choose from: {listing(known)}. "
+                "Or pass its values, or give it to check as covariates=, by=, order= or space=."
+            )
+        yield from (view_panel(label, against, views[label][against]()) for label in having)
+        return
+    sizes = {label: table["residual"].shape for label, table in tables.items()}
+    if np.shape(against) not in sizes.values():
+        raise ValueError(
+            f"against has shape {np.shape(against)}, but the residuals have {sizes}. Pass a flat "
+            "value for each one that is not missing, or give it to check as covariates= or by=."
+        )
+    column, name = pd.Series(against).infer_objects(), str(name or "x")
+    for label in (label for label in tables if sizes[label] == column.shape):
+        yield view_panel(label, name, view_of(name, column, tables[label]["residual"].values))

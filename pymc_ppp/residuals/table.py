@@ -35,4 +35,5 @@ def residual_table(source: Source, residuals: Residuals) -> xr.Dataset:
         for what, z in (("means", residuals.z), ("spreads", residuals.sizes)):
             arrays[f"group_{what}_{i}"] = (f"group_{i}", pattern.scores(z).mean(axis=0), named)
         coords[f"group_{i}"] = labels[: pattern.count]
-    return xr.Dataset(arrays, coords, {"quantile_residuals": int(not source.counted)})
+    attrs = {"quantile_residuals": int(not source.counted), "noun": source.noun}
+    return xr.Dataset(arrays, coords, attrs)

@@ -12,6 +12,7 @@ from pymc_ppp.core.tails import Array
 
 MOST_POINTS = 2000
 MOST_MEANS = 24
+BAND_LEVEL = 0.05  # the chance, under the model, that any part of a panel strays from its band
 
 
 class Evidence:
@@ -59,19 +60,18 @@ class Scatter(Evidence):
         *,
         sizes: bool = False,
         marked: tuple[int, str] | None = None,
+        what: str = "quantile residual",
     ) -> "Scatter":
         """With ``sizes``, the absolute residuals. ``marked`` is one value's index and label."""
         y = np.abs(z) if sizes else z
-        known = np.flatnonzero((x == x) & np.isfinite(y))
+        known = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
         order = known[np.argsort(x[known], kind="stable")]
-        count = int(np.clip(np.sqrt(len(order)), 2, MOST_MEANS))
-        cuts = x[order][np.arange(count) * len(order) // count] if len(order) else x[:0]
-        starts = np.unique(np.searchsorted(x[order], cuts))
+        starts = _bin_starts(x[order])
         counts = np.diff(starts, append=len(order))
         shown = np.append(order[_shown(y[order])], marked[:1] if marked else []).astype(int)
         return cls(
             along,
-            "absolute residual" if sizes else "quantile residual",
+            "absolute residual" if sizes else what,
             x[shown],
             y[shown],
             x[order][starts + counts // 2],
@@ -118,10 +118,17 @@ class Quantiles(Evidence):
         ranks = _shown(ordered)
         return cls(noun, len(ordered), ranks, ordered[ranks], marked)
 
+    def expected(self) -> Array:
+        return special.ndtri((self.ranks + 0.5) / self.size)
+
     def band(self) -> tuple[Array, Array]:
-        """The pointwise 95% range of each of these order statistics."""
+        """Ranges of equal chance for these order statistics, which hold all of them at once.
+
+        They move together so much that they count as about 1 + log² n independent ones.
+        """
+        tail = BAND_LEVEL / (1 + np.log(self.size) ** 2) / 2
         shapes = self.ranks + 1, self.size - self.ranks
-        low, high = (special.ndtri(special.betaincinv(*shapes, tail)) for tail in (0.025, 0.975))
+        low, high = (special.ndtri(special.betaincinv(*shapes, end)) for end in (tail, 1 - tail))
         return low, high
 
 
@@ -132,6 +139,22 @@ class Map(Evidence):
     x: Array
     y: Array
     scores: Array
+
+
+def band_reach(count: int) -> float:
+    """How far from 0 a band must reach to hold all of so many independent z-scores."""
+    return float(-special.ndtri(-np.expm1(np.log1p(-BAND_LEVEL) / count) / 2))
+
+
+def _bin_starts(ordered: Array) -> Array:
+    """Of bins of about equal counts that never split a value; few values get one each."""
+    count = int(np.clip(np.sqrt(len(ordered)) / 1.5, 2, MOST_MEANS))
+    starts = np.unique(ordered, return_index=True)[1]
+    if len(starts) <= count:
+        return starts
+    wanted = np.arange(count) * len(ordered) // count
+    starts = starts[np.unique(np.searchsorted(starts, wanted).clip(max=len(starts) - 1))]
+    return starts[(starts == 0) | (3 * count * np.diff(starts, append=len(ordered)) > len(ordered))]
 
 
 def _shown(values: Array) -> Array:

@@ -217,16 +217,21 @@ def _frame(name: str, rows: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame({"variable": name, **labels, **values})
 
 
+def tail_text(row: Any, tail: float) -> tuple[str, str] | None:
+    """The sign and the number of a row's smaller tail, if that is only a bound or is rough."""
+    if row.mark == Precision.BOUND:
+        counted = row.estimator == "indicator"
+        return "<", f"1/{float(row.draws):.0f}" if counted else f"{float(row.resolution):.0e}"
+    return ("~", f"{tail:.1g}") if row.mark == Precision.ROUGH else None
+
+
 def _display_row(row: Any) -> dict[str, str]:
     tails = {"p": row.p, "p_lower": row.p_lower}
     texts = {name: cell_text(float(value)) for name, value in tails.items()}
     smaller = "p" if row.p < row.p_lower else "p_lower"
     corrected = cell_text(float(row.p_corrected))
-    if row.mark == Precision.BOUND:
-        counted = row.estimator == "indicator"
-        texts[smaller] = f"<1/{row.draws:.0f}" if counted else f"<{row.resolution:.0e}"
-    elif row.mark == Precision.ROUGH:
-        texts[smaller] = f"~{tails[smaller]:.1g}"
+    if marked := tail_text(row, tails[smaller]):
+        texts[smaller] = "".join(marked)
     elif row.mark != Precision.PLAIN:
         corrected = f"{corrected} ({NOTES[row.mark]})"
     return {

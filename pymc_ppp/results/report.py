@@ -1,6 +1,8 @@
 """The result of ``check``."""
 
 from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.estimators import Precision
+from pymc_ppp.core.writing import drafted
 from pymc_ppp.results.base import Result, cell_text
 from pymc_ppp.results.evidence import Evidence
+from pymc_ppp.results.page import figure_svg, page_of
 from pymc_ppp.results.pvalues import MISFIT, NO_MISFIT, RESAMPLE, TOO_FEW, UNRELIABLE, PValues
 
 SHOWN_FINDINGS = 6
@@ -109,12 +113,31 @@ class Report(Result):
         table = checks.loc[lines.index].join(lines)
         return table.assign(flagged=table["finding"] != "")
 
+    def to_html(self, path: str | PathLike[str]) -> None:
+        """Write one self-contained page: the findings, their figure, and every check.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. It is replaced whole, or left as it was.
+        """
+        with drafted(Path(path)) as draft:
+            tables = (
+                self._table(count).map(cell_text) for count in (SHOWN_PASSES, len(self.lines))
+            )
+            page = page_of(self._headline(), figure_svg(self), *tables, self._footnotes())
+            draft.write_text(page, encoding="utf-8")
+
+    def adjusted_text(self, line: Line) -> str:
+        """A check's adjusted p-value after its sign: "= 0.02", or for a bound, "< 1e-15"."""
+        precision = self.checks.variables[line.variable]["mark"].sel(statistic=line.statistic)
+        bound = precision == Precision.BOUND and line.p_adjusted < 1
+        return f"{'<' if bound else '='} {cell_text(line.p_adjusted)}"
+
     def headline(self) -> str:
         """The verdict in one sentence."""
-        p, level = cell_text(self.p_corrected), f"{100 * self.alpha:g}%"
-        best = min(self.lines, key=lambda line: line.p_adjusted)
-        precision = self.checks.variables[best.variable]["mark"].sel(statistic=best.statistic)
-        p = f"< {p}" if precision == Precision.BOUND else f"= {p}"
+        p = self.adjusted_text(min(self.lines, key=lambda line: line.p_adjusted))
+        level = f"{100 * self.alpha:g}%"
         gain = sum(line.gain for line in self.causes)
         misfit = "Misfit: the model does not fit the data"
         if gain < SMALL_GAIN * self.observations:
@@ -151,8 +174,11 @@ class Report(Result):
         return f". It also explains: {', '.join(labels)}." if labels else ""
 
     def _shown(self) -> pd.DataFrame:
+        return self._table(SHOWN_PASSES)
+
+    def _table(self, passes: int) -> pd.DataFrame:
         table = self.summary().reset_index().rename(columns={"statistic": "check"})
-        table = table.head(table["flagged"].sum() + SHOWN_PASSES).copy()
+        table = table.head(table["flagged"].sum() + passes).copy()
         bound = table["note"].map({"bound": "<"}).fillna("")
         for name in ("p_corrected", "p_adjusted"):
             texts = bound.where(table[name] < 1, "") + table[name].map(cell_text)

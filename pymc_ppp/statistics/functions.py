@@ -1,14 +1,14 @@
 """Measures of a ``Statistic``: by counting replicates, by an exact tail, or by its ``null``."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.engine.discrepancy import Discrepancy, Score, counted, element_labels, rounding_noise
-from pymc_ppp.engine.response import Predictive, Response
+from pymc_ppp.engine.response import Inputs, Predictive, Response
 from pymc_ppp.fit.arguments import Arguments, look_up, required_names
 from pymc_ppp.fit.strata import Strata
 from pymc_ppp.models.scipy import ScipyFunction, probe_size
@@ -97,6 +97,51 @@ def statistic_discrepancy(
     return discrepancy
 
 
+@dataclass(frozen=True)
+class _OfResiduals(_Evaluator):
+    """Given θ, a replicate's residuals are independent standard Normals, so no data are drawn."""
+
+    residuals: Callable[[Predictive], Array] = field(kw_only=True)
+
+    def realised(self, predictive: Predictive) -> Array:
+        z = np.broadcast_to(self.residuals(predictive), (predictive.size, len(self.values)))
+        lost = np.isnan(z).any(axis=1)  # invalid parameters; a comparison would hide the NaN
+        result = self.call(np.where(lost[:, None], self.values, z), predictive.batch.values)
+        return np.where(lost[:, None, None], np.nan, result)
+
+    def replicated(self, predictive: Predictive) -> Array:
+        z = predictive.batch.rng.standard_normal((predictive.size, len(self.values)))
+        return self.call(z, predictive.batch.values)
+
+
+def residual_discrepancy(
+    statistic: Statistic,
+    label: str,
+    response: Response,
+    strata: Strata,
+    estimator: str,
+    residuals: Callable[[Predictive], Array],
+    inputs: Inputs,
+) -> Discrepancy:
+    """Of the (draws, values) ``residuals``, which read ``inputs`` beyond the likelihood's."""
+    variable, names = response.variable, required_names(statistic.function, skip=1)
+    lookup = look_up(names, f"The statistic {label!r}", response.fit, variable.data)
+    count = probe_size(variable.data.shape, *(own.own_shape for own in lookup.arguments))
+    batch = response.probe(count, lookup.inputs, replicated=False).batch
+    trial = (batch.rng.standard_normal((count, len(variable.values))), batch.values)
+    with np.errstate(all="ignore"):
+        call = caller_of(statistic.function, label, lookup.arguments, variable, strata, trial)
+        labels = element_labels(label, call(*trial).shape[2])
+    evaluator = _OfResiduals(call, strata, trial[0][0], residuals=residuals)
+    inputs = {**inputs, **lookup.inputs}
+    discrepancy = Discrepancy(
+        labels, "indicator", evaluator.count, inputs=inputs, parametric=True, threads=False
+    )
+    if statistic.null is None or estimator == "indicator":
+        return discrepancy
+    return _by_null(discrepancy, statistic, evaluator, response)
+
+
 def _call_ours(
     function: Callable[..., Array], strata: Strata, data: Array, values: Values
 ) -> Array:
@@ -180,7 +225,8 @@ def _by_null(
     count = probe_size(
         response.variable.data.shape, shape, *(argument.own_shape for argument in arguments)
     )
-    predictive = response.probe(count, inputs, replicated=False)
+    needs_law = statistic.on == "residuals"
+    predictive = response.probe(count, inputs, replicated=needs_law)
     pieces, realised = (
         pieces_of(response.variable, evaluator.strata),
         evaluator.realised(predictive),
@@ -198,6 +244,6 @@ def _by_null(
         read=null.read,
         replicate=null.replicate,
         inputs=inputs,
-        replicated=False,
+        replicated=needs_law,
         threads=False,
     )

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pymc_ppp.core.options import require_choice
+
 
 @dataclass(frozen=True)
 class Statistic:
@@ -20,6 +22,9 @@ class Statistic:
         distribution given them. It makes the tail estimator available.
     name : str, optional
         The row's label. By default, the function's name.
+    on : {"data", "residuals"}
+        With "residuals", the first argument is the quantile residuals at a draw, in the data's
+        shape, and a replicate's are independent standard Normals. It needs a model.
 
     Examples
     --------
@@ -34,8 +39,10 @@ class Statistic:
     function: Callable[..., Any]
     null: Callable[..., Any] | None = None
     name: str | None = None
+    on: str = "data"
 
     def __post_init__(self) -> None:
+        require_choice("on", self.on, ["data", "residuals"])
         if not callable(self.function):
             raise TypeError(f"A Statistic needs a function, not {self.function!r}.")
         if self.null is not None and not callable(self.null):

@@ -29,6 +29,15 @@ class Drawn:
             artist.get_xydata() if hasattr(artist, "get_xydata") else artist.get_offsets()
         ).T
 
+    def rule(self, name, axis="x", number=0):
+        """Where a line across the panel lies. Plotly's have no names, so go by their number."""
+        artist = self.artist(name)
+        if self.pc.backend == "plotly":
+            own = self._plotly_axis(axis).plotly_name.replace("axis", "")
+            shapes = [shape for shape in artist.layout.shapes if shape[f"{axis}ref"] == own]
+            return shapes[number][f"{axis}0"]
+        return artist.location if self.pc.backend == "bokeh" else self.xy(name)["xy".index(axis), 0]
+
     def bars(self, name):
         """The centres and heights of the bars that have a height."""
         artist = self.artist(name)
@@ -90,7 +99,7 @@ class Drawn:
         if self.pc.backend == "matplotlib":
             return self._read(figure.get_suptitle())
         if self.pc.backend == "bokeh":
-            return self._read(figure.children[0].title.text)
+            return self._read(html.unescape(figure.children[0].text))
         return self._read(figure.layout.annotations[-1].text)
 
     @property

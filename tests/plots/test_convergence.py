@@ -24,7 +24,7 @@ def test_both_estimators_run_to_their_values(fit, backend, drawn):
     lower = float(result.p_lower["y"].sel(statistic="min"))
     assert smallest.is_log("y") and f"p_lower ~ {lower:.1g}" in smallest.title
     assert smallest.xy("tail")[1, -1] == pytest.approx(lower, rel=1e-6)
-    assert smallest.limits("y")[0] < lower == smallest.xy("final")[1, 0]
+    assert smallest.limits("y")[0] < lower == smallest.rule("final", "y")
     assert np.isnan(smallest.xy("indicator")[1]).all()
     assert smallest.xy("limit")[1, -1] == pytest.approx(2 / 401)
 

@@ -26,7 +26,7 @@ def test_variables_and_coordinates_are_chosen(drawn):
     assert "n = 2, mean 0.2" in drawn(pc).title
     with pytest.raises(ValueError, match="Unknown variable 'c'"):
         ppp.plot_convex_order(data, var_names="c")
-    with pytest.raises(ValueError, match="Not all of 'q' is in 'i'"):
+    with pytest.raises(ValueError, match="labels that 'i' lacks"):
         ppp.plot_convex_order(data, coords={"i": "q"})
 
 

@@ -10,10 +10,14 @@ from arviz_plots import PlotCollection
 from matplotlib.colors import to_hex
 
 from pymc_ppp.plots.render.axis import Axis
-from pymc_ppp.plots.render.figure import draw
+from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel
 
 AWKWARD = r"$$a<b> &amp; $\bad{$ \(x\)$$"
+
+
+def draw(panels, heading="", **options):
+    return Figure(panels, heading).draw(**options)
 
 
 def panel(name="a", title="A title", at=5.0, **axes):
@@ -28,7 +32,7 @@ def test_marks_are_where_they_were_put_and_inside_the_axes(backend, drawn):
     shown = drawn(draw([panel("b"), panel(at=-40.0)], heading="Above", backend=backend), 1)
     np.testing.assert_allclose(shown.bars("bars"), [[0.5, 1.5], [0.25, 0.75]])
     np.testing.assert_allclose(shown.xy("dots"), [[0.5, 1.5], [0.1, 0.2]])
-    np.testing.assert_allclose(shown.xy("mark"), [[-40, -40], shown.limits("y")])
+    assert shown.rule("mark") == -40
     np.testing.assert_allclose(shown.limits("x"), [-42.1, 4.1])
     assert (shown.title, shown.heading) == ("A title", "Above")
     assert shown.legend == {"bars", "dots", "mark"}

@@ -26,7 +26,7 @@ def test_the_outlier_is_flagged_and_named(result, backend, drawn):
     points, distribution = drawn(pc, 0), drawn(pc, 1)
     np.testing.assert_allclose(points.xy("flagged"), [[2], [P[2]]])
     np.testing.assert_allclose(points.xy("points"), [ORDINARY, P[ORDINARY]])
-    assert points.xy("threshold")[1, 0] == 0.05 / 5 and points.artist("names") is not None
+    assert points.rule("threshold", "y") == 0.05 / 5 and points.artist("names") is not None
     assert points.title == f"y: 1 of 5 flagged least corrected p = {P[2]:.2g}"
     np.testing.assert_allclose(np.interp([0.01, 0.1], *distribution.xy("ecdf")), [0.2, 0.4])
 

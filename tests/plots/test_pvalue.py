@@ -30,7 +30,7 @@ def test_a_histogram_of_the_replicates_with_the_observed_value(fit, result, back
     centres, heights = smallest.bars("replicated")
     assert heights.sum() == pytest.approx(1)
     assert centres @ heights == pytest.approx(float(minima.mean()), abs=0.1)
-    assert smallest.xy("observed")[0].tolist() == [-44, -44] and smallest.limits("x")[0] < -44
+    assert smallest.rule("observed") == -44 and smallest.limits("x")[0] < -44
     assert smallest.title == "y[min] p_lower < 1/400, corrected 0.005"
     assert f"p = {float(result.p['y'][1]):.2g}," in spread.title
     x, y = discrepancy.xy("draws")

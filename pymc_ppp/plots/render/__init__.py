@@ -1,1 +1,1 @@
-"""What the figures share: panels, axes, text and the backends."""
+"""What the figures share: selection, panels, axes, text and the backends."""

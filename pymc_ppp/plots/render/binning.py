@@ -1,4 +1,4 @@
-"""Few marks for many values: binning and thinning, for display only."""
+"""Few visuals for many values: binning and thinning, for display only."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -76,20 +76,6 @@ def thin(x: ArrayLike, y: ArrayLike, most: int = MOST_POINTS) -> np.ndarray:
     # Steps of the golden ratio, unlike a stride, cannot lock on to a period in the data.
     even = (np.arange(most) * (np.sqrt(5) - 1) / 2 % 1 * len(finite)).astype(int)
     return finite[np.unique(np.concatenate([lone, even, points.argmin(0), points.argmax(0)]))]
-
-
-def binned_means(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The means of x and of y in bins of about equal counts, which never split a value of x."""
-    finite = np.isfinite(x) & np.isfinite(y)
-    x, y = x[finite], y[finite]
-    if not x.size:
-        return x, y
-    bins = int(np.clip(np.sqrt(x.size) / 1.5, 3, 20))
-    levels = np.unique(x)
-    edges = levels if len(levels) <= bins else np.quantile(x, np.arange(bins) / bins)
-    codes = np.unique(np.searchsorted(edges, x, side="right"), return_inverse=True)[1]
-    counts = np.bincount(codes)
-    return np.bincount(codes, x) / counts, np.bincount(codes, y) / counts
 
 
 def ecdf(values: ArrayLike, most: int = 400) -> tuple[np.ndarray, np.ndarray]:

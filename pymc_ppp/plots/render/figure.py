@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from pymc_ppp.core.options import require_choice, require_count
-from pymc_ppp.plots.render.backends import BACKENDS, LEGEND_ROW, Frame
+from pymc_ppp.plots.render.backends import BACKENDS, Surround
 from pymc_ppp.plots.render.painter import Painter, rooms, tick_widths
 from pymc_ppp.plots.render.panel import Panel
 from pymc_ppp.plots.render.text import text_width, wrap
@@ -17,52 +17,52 @@ from pymc_ppp.plots.render.text import text_width, wrap
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-FRAME_VISUALS = ("title", "xlabel", "ylabel", "heading", "legend", "message")
+COMMON_VISUALS = ("title", "xlabel", "ylabel", "heading", "legend", "message")
 LAYOUT_KEYWORDS = ("col_wrap", "figure_kwargs", "aes")
 PANEL_WIDTHS = {1: 630, 2: 430}  # pixels beside the tick labels, by the number of columns
-NARROW_PANEL = 355
+NARROW_PANEL = 375
 PLOT_HEIGHT = 220
 TICK_ROW = 16
+LEGEND_ROW = 24
 
 
-def draw(
-    panels: Iterable[Panel],
-    *,
-    heading: str = "",
-    known: Iterable[str] = (),
-    columns: int | None = None,
-    backend: str | None = None,
-    plot_collection: "PlotCollection | None" = None,
-    visuals: Mapping[str, Any] | None = None,
-    **pc_kwargs: Any,
-) -> "PlotCollection":
-    """Draw the panels, under a heading and over one legend of their labelled marks.
+class Figure(NamedTuple):
+    """Panels, under a heading and over one legend of their labelled visuals."""
 
-    ``known`` names the marks that this kind of figure can have, beyond those it has this time.
-    ``columns`` is the default of ``col_wrap``.
-    Pass the panels as a generator, so that too many are refused before they are all made.
-    """
-    from arviz_base import rcParams
-    from arviz_plots import PlotCollection
+    panels: Iterable[Panel]  # a generator, so that too many are refused before they are all made
+    heading: str = ""
+    known: Iterable[str] = ()  # the visuals that such a figure can have, beyond those it has now
+    columns: int | None = None  # the default of col_wrap
 
-    panels = _at_most(panels, rcParams["plot.max_subplots"])
-    visuals = _checked(visuals, {*known, *(mark.name for p in panels for mark in p.marks)})
-    if plot_collection is None:
-        backend = rcParams["plot.backend"] if backend is None else backend
-        require_choice("backend", backend, BACKENDS)
-        heading = "" if visuals.get("heading") is False else heading
-        layout = {"col_wrap": columns or (2 if len(panels) == 4 else 3)} | pc_kwargs
-        return _new_figure(panels, heading, backend, visuals, layout)
-    if not isinstance(plot_collection, PlotCollection):
-        raise TypeError("plot_collection must be an arviz_plots.PlotCollection, or None.")
-    if pc_kwargs or backend not in (None, plot_collection.backend):
-        raise ValueError(
-            "A plot_collection has its backend and its layout already. "
-            f"Leave out {', '.join(pc_kwargs) or 'backend'}."
-        )
-    require_choice("backend", plot_collection.backend, BACKENDS)
-    _paint(plot_collection, panels, visuals)
-    return plot_collection
+    def draw(
+        self,
+        backend: str | None = None,
+        plot_collection: "PlotCollection | None" = None,
+        visuals: Mapping[str, Any] | None = None,
+        **pc_kwargs: Any,
+    ) -> "PlotCollection":
+        from arviz_base import rcParams
+        from arviz_plots import PlotCollection
+
+        panels = _at_most(self.panels, rcParams["plot.max_subplots"])
+        names = {*self.known, *(visual.name for panel in panels for visual in panel.visuals)}
+        visuals = _checked(visuals, names)
+        if plot_collection is None:
+            backend = rcParams["plot.backend"] if backend is None else backend
+            require_choice("backend", backend, BACKENDS)
+            heading = "" if visuals.get("heading") is False else self.heading
+            layout = {"col_wrap": self.columns or (2 if len(panels) == 4 else 3)} | pc_kwargs
+            return _new_figure(panels, heading, backend, visuals, layout)
+        if not isinstance(plot_collection, PlotCollection):
+            raise TypeError("plot_collection must be an arviz_plots.PlotCollection, or None.")
+        if pc_kwargs or backend not in (None, plot_collection.backend):
+            raise ValueError(
+                "A plot_collection has its backend and its layout already. "
+                f"Leave out {', '.join(pc_kwargs) or 'backend'}."
+            )
+        require_choice("backend", plot_collection.backend, BACKENDS)
+        _paint(plot_collection, panels, visuals)
+        return plot_collection
 
 
 def _at_most(panels: Iterable[Panel], limit: int | None) -> list[Panel]:
@@ -77,14 +77,14 @@ def _at_most(panels: Iterable[Panel], limit: int | None) -> list[Panel]:
     return panels
 
 
-def _checked(visuals: Mapping[str, Any] | None, marks: set[str]) -> dict[str, Any]:
+def _checked(visuals: Mapping[str, Any] | None, names: set[str]) -> dict[str, Any]:
     visuals = {} if visuals is None else visuals
     if not isinstance(visuals, Mapping) or not all(
         isinstance(style, Mapping | bool) for style in visuals.values()
     ):
         raise TypeError("visuals must map each name to a dict of keywords, or to False to hide it.")
     for name in visuals:
-        require_choice("visual", name, sorted(marks.union(FRAME_VISUALS)))
+        require_choice("visual", name, sorted(names.union(COMMON_VISUALS)))
     return {name: style and dict(style) for name, style in visuals.items() if style is not True}
 
 
@@ -100,11 +100,12 @@ def _new_figure(
     require_count("col_wrap", col_wrap, 1, 1000)
     columns = min(col_wrap, len(panels))
     width = PANEL_WIDTHS.get(columns, NARROW_PANEL) + round(np.mean(tick_widths(panels, columns)))
-    frame = _frame(panels, heading, visuals, width, columns)
+    surround = _surround(panels, heading, visuals, width, columns)
     row = max(
-        _height(panel, width) + sum(pad[1:]) for panel, pad in zip(panels, frame.pads, strict=True)
+        _height(panel, width) + sum(pad[1:])
+        for panel, pad in zip(panels, surround.pads, strict=True)
     )
-    height = row * -(-len(panels) // columns) + frame.heading_height + frame.legend_height
+    height = row * -(-len(panels) // columns) + surround.heading_height + surround.legend_height
     ours = library.figure_kwargs(width * columns, round(height))
     theirs = pc_kwargs.pop("figure_kwargs", None) or {}
     if "figsize" in theirs:
@@ -114,12 +115,13 @@ def _new_figure(
         data, ["panel"], col_wrap, backend=backend, figure_kwargs=ours | theirs, **pc_kwargs
     )
     painter = _paint(pc, panels, visuals)
-    frame = _frame(panels, heading, visuals, painter.width, columns)
-    frame.heading = library.escape(frame.heading)
-    frame.legend = painter.legend if frame.legend_height else {}
-    framed = np.empty((), dtype=object)
-    framed[()] = library.frame(pc.get_viz("figure"), _cells(pc), frame)
-    pc.viz["figure"] = xr.DataArray(framed)
+    surround = _surround(panels, heading, visuals, painter.width, columns)
+    if surround.legend_height and painter.legend:
+        keys, labels = list(painter.legend.values()), list(painter.legend)
+        painter.arviz.legend(pc, keys, labels, **library.legend_kwargs(surround))
+    finished = np.empty((), dtype=object)
+    finished[()] = library.finish(pc.get_viz("figure"), _cells(pc), surround)
+    pc.viz["figure"] = xr.DataArray(finished)
     return pc
 
 
@@ -129,22 +131,24 @@ def _height(panel: Panel, width: float) -> float:
 
 def _names(panels: list[Panel]) -> list[str]:
     """The panels' names, numbered where they repeat."""
-    counts = Counter(panel.name for panel in panels)
-    return [p.name if counts[p.name] == 1 else f"{p.name} ({i})" for i, p in enumerate(panels)]
+    counts = Counter(names := [panel.name for panel in panels])
+    return [name if counts[name] == 1 else f"{name} ({i})" for i, name in enumerate(names)]
 
 
-def _frame(panels: list[Panel], heading: str, visuals: dict, width: float, columns: int) -> Frame:
+def _surround(
+    panels: list[Panel], heading: str, visuals: dict, width: float, columns: int
+) -> Surround:
     style = dict(visuals.get("heading") or {})
     heading = wrap(style.pop("text", heading), (width * columns - 20) / 1.3, most=5)
-    labels = {mark.label for panel in panels for mark in panel.marks if mark.label}
+    labels = {visual.label for panel in panels for visual in panel.visuals if visual.label}
     labels = set() if visuals.get("legend") is False else labels
-    across = max(1, int(width * columns / (0.9 * max(map(text_width, labels), default=0) + 70)))
-    rows = -(-len(labels) // across)
-    return Frame(
+    widest = round(0.9 * max(map(text_width, labels), default=0)) + 70
+    rows = -(-len(labels) // max(1, int(width * columns / widest)))
+    return Surround(
         heading=heading,
         heading_style=style,
         heading_height=24 * len(heading.splitlines()) + 10 * bool(heading),
-        legend={},
+        legend_width=(widest - 30) * bool(rows),
         legend_columns=-(-len(labels) // max(rows, 1)),
         legend_height=LEGEND_ROW * rows + 10 * bool(rows),
         pads=[room[1:] for room in rooms(panels, width, columns)],
@@ -181,9 +185,9 @@ def _paint(pc: "PlotCollection", panels: list[Panel], visuals: dict) -> Painter:
         extents[i] = np.column_stack([np.fmin.reduce(both, 1), np.fmax.reduce(both, 1)])
         mapped = pc.aes_set if "panels" in pc.data else ()
         aes = pc.get_aes_kwargs(mapped, "panels", {"panel": pc.viz["panel"].values[i]})
-        marks = painter.paint(panel, cells[i][0], extents[i], aes)
-        for name, artist in (marks | painter.write(room.words, cells[i][0])).items():
+        drawn = painter.paint(panel, cells[i][0], extents[i], aes)
+        for name, artist in (drawn | painter.write(room.words, cells[i][0])).items():
             artists.setdefault(name, np.full(pc.viz.sizes["panel"], None))[i] = artist
-    stored = {name: xr.DataArray(drawn, dims="panel") for name, drawn in artists.items()}
+    stored = {name: xr.DataArray(each, dims="panel") for name, each in artists.items()}
     pc.viz = pc.viz.drop_nodes(stored, errors="ignore").assign(stored)
     return painter

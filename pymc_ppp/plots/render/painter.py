@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_ppp.plots.render.backends import BACKENDS, LINE
-from pymc_ppp.plots.render.panel import Mark, Panel
+from pymc_ppp.plots.render.backends import BACKENDS
+from pymc_ppp.plots.render.panel import Panel, Visual
 from pymc_ppp.plots.render.text import text_width, wrap
 
-Span = dict[str, tuple[float, float]]
+TEXT_ROW = 20  # pixels
+SWATCH = 7  # the width of the line that stands for an area in the legend
 
 
 class Painter:
@@ -20,48 +21,59 @@ class Painter:
         self.library = BACKENDS[backend]
         self.visuals = visuals
         self.width = width
-        self.legend: dict[str, Any] = {}
+        self.legend: dict[str, dict[str, Any]] = {}
 
     def paint(self, panel: Panel, target: Any, extent: np.ndarray, aes: dict) -> dict[str, Any]:
-        """Draw the panel's marks and axes, and return the artists by name."""
-        span = {"x": panel.x.span(extent[0]), "y": panel.y.span(extent[1])}
-        self.library.prepare(target, "x" * panel.x.log + "y" * panel.y.log, span)
-        artists = {}
-        for mark in panel.marks:
-            if self.visuals.get(mark.name) is False or (mark.kind == "points" and not mark.x.size):
-                continue
-            artists[mark.name] = self._mark(mark, target, span, aes)
-            if mark.label:
-                self.legend.setdefault(self.library.escape(mark.label), artists[mark.name])
-        for axis, set_ticks, name in (
-            (panel.x, self.arviz.xticks, "x"),
-            (panel.y, self.arviz.yticks, "y"),
-        ):
-            if (ticks := axis.labelled_ticks(span[name])) is not None:
+        """Draw the panel's axes and visuals, and return the artists by name."""
+        for name, axis, reach in zip("xy", (panel.x, panel.y), extent, strict=True):
+            ends = axis.span(reach)
+            limits = self.library.scale(target, name, ends, log=axis.log)
+            getattr(self.arviz, f"{name}lim")(limits, target)
+            if (ticks := axis.labelled_ticks(ends)) is not None:
                 labels = [self.library.escape(label) for label in ticks.values()]
-                set_ticks([float(at) for at in ticks], labels, target)
+                getattr(self.arviz, f"{name}ticks")([float(at) for at in ticks], labels, target)
         self.arviz.ticklabel_props(target, size=self.library.font - 1)
+        artists = {}
+        for visual in panel.visuals:
+            theirs = self.visuals.get(visual.name, {})
+            if theirs is False or not visual.x.size + visual.y.size:
+                continue
+            style = visual.style | (aes if visual.style["color"] == "C0" else {})
+            if visual.kind == "points":
+                style["size"] = self.library.marker_size(style["size"])
+            artists[visual.name] = self._artist(visual, target, style | theirs)
+            if visual.label:
+                key = self._key(visual.kind, style | theirs)
+                self.legend.setdefault(self.library.escape(visual.label), key)
         return artists
 
-    def _mark(self, mark: Mark, target: Any, span: Span, aes: dict) -> Any:
-        style = dict(mark.style)
-        if mark.kind == "points":
-            style["size"] = self.library.marker_size(style["size"])
-        if style["color"] == "C0":
-            style |= aes
-        style |= self.visuals.get(mark.name, {})
-        x = np.array(span["x"]) if mark.kind == "hline" else mark.x
-        y = np.array(span["y"]) if mark.kind == "vline" else mark.y
-        if mark.kind == "points":
+    def _artist(self, visual: Visual, target: Any, style: dict[str, Any]) -> Any:
+        x, y = visual.x, visual.y
+        if visual.kind == "points":
             return self.arviz.scatter(x, y, target, **style)
-        if mark.kind == "bars":
+        if visual.kind == "bars":
             return self.arviz.hist(y, x[:-1], x[1:], target, **style)
-        if mark.kind == "band":
+        if visual.kind == "band":
             return self.arviz.fill_between_y(x, y[0], y[1], target, **style)
-        if mark.kind == "text":
+        if visual.kind == "text":
             text = self.library.escape(wrap(style.pop("text"), self.width - 60, most=6))
             return self.arviz.text(x[0], y[0], text, target, **{"size": self.library.font} | style)
-        return self.arviz.line(x, y, target, **style)
+        if visual.kind == "line":
+            return self.arviz.line(x, y, target, **style)
+        (at,) = np.append(x, y).tolist()
+        return getattr(self.arviz, visual.kind)(at, target, **self.library.rule | style)
+
+    def _key(self, kind: str, style: dict[str, Any]) -> dict[str, Any]:
+        """ArviZ's legend holds only lines, so a thick one stands for an area or for points."""
+        key = {name: style[name] for name in ("color", "linestyle", "width") if name in style}
+        key["color"] = style.get("facecolor", style["color"])
+        if kind == "points" and self.library.has_legend_markers:
+            return key | {"marker": style["marker"], "linestyle": "none"}
+        if kind == "points":
+            return key | {"width": SWATCH - 2, "linestyle": "C2"}
+        if kind in ("bars", "band"):
+            return key | {"width": SWATCH, self.library.opacity: style["alpha"]}
+        return key
 
     def write(self, words: dict[str, str], target: Any) -> dict[str, Any]:
         """Add the title and the axis labels."""
@@ -90,12 +102,13 @@ def rooms(panels: list[Panel], width: float, columns: int) -> list[Room]:
     for i, panel in enumerate(panels):
         across = width - max(ticks[i % columns], sum(ticks) / columns) - 40
         words = {
-            "title": wrap(panel.title, across, most=4),
+            "title": wrap(panel.title, across, most=7),
             "xlabel": wrap(panel.x.label, across, most=2),
             "ylabel": wrap(panel.y.label, 250, most=2),
         }
-        title, xlabel, ylabel = (LINE * len(text.splitlines()) for text in words.values())
-        fitted.append(Room(words, _tick_width(panel) + ylabel + 12, title + 14, xlabel + 36))
+        title, xlabel, ylabel = (TEXT_ROW * len(text.splitlines()) for text in words.values())
+        below = 36 + 14 * any("\n" in tick for tick in (panel.x.ticks or {}).values())
+        fitted.append(Room(words, _tick_width(panel) + ylabel + 12, title + 14, xlabel + below))
     return fitted
 
 

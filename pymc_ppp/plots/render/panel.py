@@ -1,16 +1,21 @@
 """What a panel shows, described with no plotting library."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pymc_ppp.core.tails import Array
 from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.text import label_text, text_width
+
+NARROWEST = 400  # a panel's width, in the units of text_width
 
 
 @dataclass
-class Mark:
+class Visual:
     """One thing drawn. ``name`` is its key in ``visuals``, ``label`` its line in the legend."""
 
     kind: str
@@ -23,7 +28,7 @@ class Mark:
 
 @dataclass
 class Panel:
-    """A title, two axes and the marks between them, later marks on top.
+    """A title, two axes and the visuals between them, later ones on top.
 
     Text is plain: it is wrapped and escaped when drawn, and a newline starts a new line. Styles
     use ArviZ's keywords and aliases, which every backend and style understands:
@@ -38,7 +43,7 @@ class Panel:
     title: str
     x: Axis = field(default_factory=Axis)
     y: Axis = field(default_factory=Axis)
-    marks: list[Mark] = field(default_factory=list)
+    visuals: list[Visual] = field(default_factory=list)
 
     def line(self, name: str, x: ArrayLike, y: ArrayLike, **style: Any) -> None:
         """A line through the points, broken at NaN."""
@@ -65,11 +70,11 @@ class Panel:
 
     def vline(self, name: str, x: float, **style: Any) -> None:
         """An upright line across the panel."""
-        self._add("vline", name, [x, x], [], {"color": "B1", "width": 1.8} | style)
+        self._add("vline", name, x, [], {"color": "B1", "width": 1.8} | style)
 
     def hline(self, name: str, y: float, **style: Any) -> None:
         """A level line across the panel."""
-        self._add("hline", name, [], [y, y], {"color": "B1", "width": 1.8} | style)
+        self._add("hline", name, [], y, {"color": "B1", "width": 1.8} | style)
 
     def text(self, name: str, x: float, y: float, text: str, **style: Any) -> None:
         """Words at a point; ``horizontal_align`` is "left", "center" or "right"."""
@@ -77,15 +82,34 @@ class Panel:
 
     def _add(self, kind: str, name: str, x: ArrayLike, y: ArrayLike, style: dict[str, Any]) -> None:
         label = style.pop("label", None)
-        mark = Mark(kind, name, self.x.place(x), self.y.place(y), label, {"color": "C0"} | style)
-        self.marks.append(mark)
+        x, y = self.x.place(x), self.y.place(y)
+        self.visuals.append(Visual(kind, name, x, y, label, {"color": "C0"} | style))
 
     def extent(self) -> np.ndarray:
-        """The least and greatest x, then y, of the marks; NaN where there is none."""
-        xs = [mark.x for mark in self.marks]
-        ys = [np.append(mark.y, 0.0 if mark.kind == "bars" else np.nan) for mark in self.marks]
+        """The least and greatest x, then y, of the visuals; NaN where there is none."""
+        xs = [visual.x for visual in self.visuals]
+        ys = [np.append(own.y, 0.0 if own.kind == "bars" else np.nan) for own in self.visuals]
         both = (np.concatenate([[np.nan], *values]) for values in (xs, ys))
         return np.array([[np.fmin.reduce(values), np.fmax.reduce(values)] for values in both])
+
+    def name_points(self, name: str, x: Array, y: Array, labels: Mapping[int, str]) -> None:
+        """Label some of the points, in the order given, where that covers no point or label."""
+        spans = self.x.span(self.extent()[0]), self.y.span(self.extent()[1])
+        across, up = self.x.share(x, spans[0]), self.y.share(y, spans[1])
+        taken: list[tuple[float, float, float]] = []
+        for i, label in labels.items():
+            length = text_width(label := label_text(label)) / NARROWEST
+            for way in (1, -1) if across[i] < 0.5 else (-1, 1):
+                left, right = sorted(across[i] + way * np.array([0.01, 0.025 + length]))
+                covered = (np.abs(up - up[i]) < 0.035) & (across > left) & (across < right)
+                crossed = (a < right and b > left and abs(at - up[i]) < 0.08 for a, b, at in taken)
+                if left > 0 and right < 1 and not covered.any() and not any(crossed):
+                    taken.append((left, right, up[i]))
+                    side, text = (
+                        ("left", f"\xa0\xa0{label}") if way > 0 else ("right", f"{label}\xa0\xa0")
+                    )
+                    self.text(name, x[i], y[i], text, horizontal_align=side)
+                    break
 
 
 def message_panel(name: str, title: str, message: str) -> Panel:

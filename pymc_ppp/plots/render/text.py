@@ -5,6 +5,10 @@ import textwrap
 from unicodedata import east_asian_width
 
 import numpy as np
+import xarray as xr
+
+from pymc_ppp.core.estimators import Precision
+from pymc_ppp.results.pvalues import tail_text
 
 LETTER = 8.6  # pixels of a lower-case letter in a bold title, on the backend with the widest font
 
@@ -47,6 +51,17 @@ def p_text(p: float) -> str:
     return "undefined" if np.isnan(p) else f"{p:.2g}"
 
 
+def row_title(label: str, row: xr.Dataset) -> str:
+    """The label over the p-value, which is given by its lower tail when it is near 1."""
+    if row["mark"] == Precision.UNDEFINED:
+        return f"{label}\np is undefined"
+    if row["mark"] == Precision.CONSTANT:
+        return f"{label}\np = {p_text(float(row['p']))}: the statistic never varies"
+    side = "p_lower" if row["p_lower"] < min(float(row["p"]), 0.05) else "p"
+    value = " ".join(tail_text(row, float(row[side])) or ("=", p_text(float(row[side]))))
+    return f"{label}\n{side} {value}, corrected {p_text(float(row['p_corrected']))}"
+
+
 def label_text(label: object) -> str:
-    """A coordinate's label, or an axis tick, short enough to stand beside the marks."""
+    """A coordinate's label, or an axis tick, short enough to stand beside the points."""
     return shorten(" ".join(str(label).removesuffix(" 00:00:00").split()), 22)

@@ -6,11 +6,11 @@ import numpy as np
 import xarray as xr
 
 from pymc_ppp.core.estimators import Precision
-from pymc_ppp.plots.render.axis import Axis
+from pymc_ppp.plots.render.axis import Axis, rows_axis
 from pymc_ppp.plots.render.binning import MOST_POINTS, bulk, by_weight, histogram
 from pymc_ppp.plots.render.panel import Panel, message_panel
+from pymc_ppp.plots.render.selection import cell_label
 from pymc_ppp.plots.render.text import label_text, p_text
-from pymc_ppp.plots.selection import cell_label
 
 REPLICATE_VISUALS = ("replicated", "observed", "observed_text", "draws", "equal", "tails", "p")
 GROUP_VISUALS = ("outer", "inner", "observed")
@@ -18,7 +18,7 @@ MOST_GROUPS = 100
 FAR = 4  # ranges of the replicates, past which the observed value is pointed at, not drawn
 
 
-def replicates_panel(name: str, title: str, row: xr.Dataset, by_mean: bool = False) -> Panel:
+def replicates_panel(name: str, title: str, row: xr.Dataset, *, by_mean: bool = False) -> Panel:
     """One p-value's draws, in the form that suits its statistic.
 
     With ``by_mean``, a statistic with parameters is shown by its posterior mean if that lies in the
@@ -116,31 +116,28 @@ def groups_panel(label: str, rows: xr.Dataset, labeller: Any) -> Panel:
         values.reshape(len(values), -1)[:, order]
         for values in _draws(rows, "realised", "replicated", "upper")
     )
-    what, values, marked = "statistic", replicated, observed[order]
+    what, values, data = "statistic", replicated, observed[order]
     if np.isnan(replicated).all():
-        what, values, marked = "upper tail, given a draw", upper, np.full(len(order), np.nan)
+        what, values, data = "upper tail, given a draw", upper, np.full(len(order), np.nan)
     elif rows["parametric"]:
-        what, values, marked = (
+        what, values, data = (
             "replicate's statistic − the data's",
             replicated - realised,
-            0 * marked,
+            0 * data,
         )
 
     undefined = rows["mark"].transpose(*dims).values.ravel() == Precision.UNDEFINED
     shown = np.where(undefined, np.nan, corrected)
-    ticks = {
-        float(line): f"{label_text(cell_label(rows['p'], i, labeller))}: {p_text(shown[i])}"
-        for line, i in enumerate(order)
-    }
+    lines = rows_axis(
+        f"{label_text(cell_label(rows['p'], i, labeller))}: {p_text(shown[i])}" for i in order
+    )
     count = f"{len(order)} of {present:,}" if present > len(order) else present
     title = f"{label}\n{count} groups, by corrected p (least {p_text(np.nanmin(corrected))})"
-    lines = Axis(limits=(-1, len(order)), ticks=ticks, reverse=True)
     panel = Panel(label, title, Axis(what), lines)
     _strokes(panel, "outer", values, 0.95, width=1.2)
     _strokes(panel, "inner", values, 0.5, width=4)
-    panel.points(
-        "observed", marked, list(ticks), color="B1", marker="C4", size=36, label="observed value"
-    )
+    style = {"color": "B1", "marker": "C4", "size": 36, "label": "observed value"}
+    panel.points("observed", data, np.arange(len(order)), **style)
     return panel
 
 

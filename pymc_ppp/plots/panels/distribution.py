@@ -11,7 +11,7 @@ UNIFORM = {"label": "uniform", "color": "B1", "linestyle": "C1", "width": 1.3}
 BOUND = {"label": "the 2α bound", "color": "C1", "linestyle": "C3"}
 
 
-def distribution_panel(name: str, title: str, values: np.ndarray, log: bool = False) -> Panel:
+def distribution_panel(name: str, title: str, values: np.ndarray, *, log: bool = False) -> Panel:
     """The share of the values at or below each α, with α itself and min(1, 2α)."""
     x, y = ecdf(values)
     lowest = 0.5 / len(values) if log else 0.0

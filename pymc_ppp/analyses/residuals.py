@@ -1,0 +1,96 @@
+"""The quantile residuals themselves."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_ppp.core.options import listing, require_count
+from pymc_ppp.core.tails import Array
+from pymc_ppp.design.reading import Declared, design_of
+from pymc_ppp.engine.request import responses_of, seed_of
+from pymc_ppp.fit.source import open_fit
+from pymc_ppp.fit.values import Observed
+from pymc_ppp.residuals.registry import all_sources
+from pymc_ppp.residuals.selection import observed_names, selected
+
+
+def quantile_residuals(
+    data: Any,
+    *,
+    model: Any = None,
+    draws: int | None = None,
+    var_names: str | Sequence[str] | None = None,
+    filter_vars: str | None = None,
+    coords: Mapping[str, Any] | None = None,
+    sample_dims: str | Sequence[str] | None = None,
+    random_seed: Any = None,
+) -> xr.Dataset:
+    r"""The residuals that :func:`check` examines, of each observed variable and each level.
+
+    At a posterior draw :math:`\theta`, the residual of :math:`y` is
+    :math:`\Phi^{-1}\{F(y \mid \theta)\}`, drawn at random from within an atom. When the data come
+    from the prior and the model, the residuals at any one draw are independent standard Normals.
+    Their mean over the draws is not.
+
+    Parameters
+    ----------
+    data, model, var_names, filter_vars, coords, sample_dims, random_seed
+        As in :func:`check`. It needs a model.
+    draws : int, optional
+        How many draws to take, evenly along the first chain, as a leading dimension ``draw``. By
+        default there is one, and no such dimension.
+
+    Returns
+    -------
+    xarray.Dataset
+        Each variable on its own coordinates, with NaN at a missing value. The attribute
+        ``left_out`` says what has no residuals.
+
+    Examples
+    --------
+    >>> import numpy as np, pymc_ppp as ppp, scipy.stats
+    >>> from arviz_base import from_dict
+    >>> posterior = {"mu": np.ones((1, 10))}
+    >>> fit = from_dict({"posterior": posterior, "observed_data": {"y": np.array([1.0, 5.0])}})
+    >>> ppp.quantile_residuals(fit, model=lambda mu: scipy.stats.norm(mu, 2))["y"].values.round(3)
+    array([0., 2.])
+    """
+    seed, arrays = seed_of(random_seed), {}
+    with open_fit(data, "posterior_predictive", sample_dims) as fit:
+        names = observed_names(fit, var_names, filter_vars, model)
+        responses = responses_of(fit, model, names, None, coords)
+        if responses[0].likelihood is None:
+            raise ValueError("Quantile residuals need the likelihood. Pass model=.")
+        if draws is not None:
+            require_count("draws", draws, 1, responses[0].draws.available)
+        designs = [design_of(response, Declared()) for response in responses]
+        owners, left_out = all_sources(responses, designs)
+        owners = selected(owners, var_names, filter_vars)[0]
+        if counted := [source.name for source in owners if source.counted]:
+            raise ValueError(
+                f"The likelihood of {listing(counted)} has no distribution function, so no "
+                "quantile residuals. Leave it out with var_names=."
+            )
+        for number, (source, response) in enumerate(owners.items()):
+            if source.name not in arrays and "prior" not in source.emphasis:
+                predictive = response.spread(draws or 1, source.inputs, seed + number)
+                with np.errstate(all="ignore"):
+                    z = source.at(predictive).z
+                arrays[source.name] = _labelled(z, source.observed, predictive.batch.visits)
+    if not arrays:
+        raise ValueError("A prior has no residuals. Name an observed variable or a level.")
+    residuals = xr.merge(arrays.values(), join="outer", compat="override")
+    residuals.attrs = {"left_out": "; ".join(left_out)}
+    return residuals if draws else residuals.squeeze("draw", drop=True)
+
+
+def _labelled(z: Array, observed: Observed, visits: Array) -> xr.DataArray:
+    """A row that a weight repeats keeps one of its residuals."""
+    data = observed.data
+    full = np.full((len(visits), data.size), np.nan)
+    full[:, observed.present] = z
+    labels = {**data.coords, "draw": visits}
+    array = xr.DataArray(full.reshape(-1, *data.shape), labels, ("draw", *data.dims), data.name)
+    return array.isel(observed.selection)
