@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.options import listing, require_count
@@ -14,6 +15,7 @@ from pymc_ppp.fit.source import open_fit
 from pymc_ppp.fit.values import Observed
 from pymc_ppp.residuals.registry import all_sources
 from pymc_ppp.residuals.selection import observed_names, selected
+from pymc_ppp.residuals.source import label_text
 
 
 def quantile_residuals(
@@ -32,7 +34,8 @@ def quantile_residuals(
     At a posterior draw :math:`\theta`, the residual of :math:`y` is
     :math:`\Phi^{-1}\{F(y \mid \theta)\}`, drawn at random from within an atom. When the data come
     from the prior and the model, the residuals at any one draw are independent standard Normals.
-    Their mean over the draws is not.
+    Their mean over the draws is not. A level's are independent of each other, but not of the
+    data's: the draw's own noise is rotated out of them.
 
     Parameters
     ----------
@@ -57,7 +60,8 @@ def quantile_residuals(
     >>> ppp.quantile_residuals(fit, model=lambda mu: scipy.stats.norm(mu, 2))["y"].values.round(3)
     array([0., 2.])
     """
-    seed, arrays = seed_of(random_seed), {}
+    seed = seed_of(random_seed)
+    parts: dict[str, dict[str | None, xr.DataArray]] = {}
     with open_fit(data, "posterior_predictive", sample_dims) as fit:
         names = observed_names(fit, var_names, filter_vars, model)
         responses = responses_of(fit, model, names, None, coords)
@@ -74,16 +78,29 @@ def quantile_residuals(
                 "quantile residuals. Leave it out with var_names=."
             )
         for number, (source, response) in enumerate(owners.items()):
-            if source.name not in arrays and "prior" not in source.emphasis:
+            # A first source has all of a variable's values, unless it is a column of a level.
+            if None not in parts.get(source.name, ()) and "prior" not in source.emphasis:
                 predictive = response.spread(draws or 1, source.inputs, seed + number)
                 with np.errstate(all="ignore"):
                     z = source.at(predictive).z
-                arrays[source.name] = _labelled(z, source.observed, predictive.batch.visits)
+                array = _labelled(z, source.observed, predictive.batch.visits)
+                parts.setdefault(source.name, {})[source.part] = array
+        arrays = [_joined(own, fit.parameters.get(name)) for name, own in parts.items()]
     if not arrays:
         raise ValueError("A prior has no residuals. Name an observed variable or a level.")
-    residuals = xr.merge(arrays.values(), join="outer", compat="override")
+    residuals = xr.merge(arrays, join="outer", compat="override")
     residuals.attrs = {"left_out": "; ".join(left_out)}
     return residuals if draws else residuals.squeeze("draw", drop=True)
+
+
+def _joined(parts: dict[str | None, xr.DataArray], drawn: xr.DataArray | None) -> xr.DataArray:
+    """A level's columns, along the posterior's own dimension for them."""
+    if None in parts:
+        return parts[None]
+    indexes = {} if drawn is None else drawn.drop_vars(["chain", "draw"], errors="ignore").indexes
+    own = (index for index in indexes.values() if list(map(label_text, index)) == list(parts))
+    columns = next(own, pd.Index(parts, name=f"{next(iter(parts.values())).name}_column"))
+    return xr.concat(parts.values(), columns, join="outer").transpose(..., columns.name)
 
 
 def _labelled(z: Array, observed: Observed, visits: Array) -> xr.DataArray:

@@ -55,9 +55,8 @@ def discrepancies_of(
             found = named_discrepancy(statistic, label, response, strata, estimator)
         elif statistic.on == "residuals":
             source = _whole_source(label, response)
-            found = residual_discrepancy(
-                statistic, label, response, strata, estimator, partial(_z, source), source.inputs
-            )
+            own = source.observed, partial(_z, source), source.inputs
+            found = residual_discrepancy(statistic, label, response, strata, estimator, *own)
         else:
             require_replicable(response)
             found = statistic_discrepancy(statistic, label, response, strata, estimator)
@@ -67,18 +66,16 @@ def discrepancies_of(
 
 
 def _whole_source(label: str, response: Response) -> Source:
-    """The source with a residual for each of the response's values."""
+    """The source of the response's own values, all together."""
     if response.fit.is_prior:
         raise ValueError(PRIOR_REFUSAL.format(f"The residuals of {label!r} have parameters."))
     if response.likelihood is None:
         raise ValueError(f"The residuals of {label!r} need the likelihood. Pass model=.")
     for source in sources_of(response, design_of(response, Declared())):
-        if not isinstance(source, Source) or source.name != response.name:
-            continue
-        if np.array_equal(source.observed.present, response.variable.present):
+        if isinstance(source, Source) and (source.name, source.part) == (response.name, None):
             return source
     raise ValueError(
-        f"{label!r} needs a quantile residual for each value, which the likelihood of "
+        f"{label!r} needs quantile residuals, which the likelihood of "
         f"{response.name!r} does not give. Use a statistic of the data."
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_ppp.plots.panels.evidence import EVIDENCE_VISUALS, dots, evidence_panel
 from pymc_ppp.plots.panels.replicates import REPLICATE_VISUALS, replicates_panel
-from pymc_ppp.plots.panels.residuals import has_residuals, view_panel, views_of
+from pymc_ppp.plots.panels.residuals import has_residuals, table_label, view_panel, views_of
 from pymc_ppp.plots.render.axis import Axis, rows_axis
 from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel
@@ -155,7 +155,7 @@ def _residuals(report: Report, names: list[str], labeller: Any) -> Iterator[Pane
     """Each variable's first view, then each one's second, and so on."""
     views = []
     for name in (name for name in names if name in report.residuals):  # a prior has none
-        table, label = report.residuals[name], labeller.make_label_flat(name, {}, {})
+        label = table_label(name, table := report.residuals[name], labeller)
         if not has_residuals(table):
             title = f"{label}: the data\n(residuals need a model with a distribution function)"
             panel = Panel(f"{label} data", title, Axis("position"), Axis("observed value"))

@@ -9,7 +9,13 @@ import xarray as xr
 
 from pymc_ppp.core.options import listing
 from pymc_ppp.plots.panels.evidence import EVIDENCE_VISUALS
-from pymc_ppp.plots.panels.residuals import has_residuals, view_of, view_panel, views_of
+from pymc_ppp.plots.panels.residuals import (
+    has_residuals,
+    table_label,
+    view_of,
+    view_panel,
+    views_of,
+)
 from pymc_ppp.plots.render.figure import Figure
 from pymc_ppp.plots.render.panel import Panel
 from pymc_ppp.plots.render.selection import VarNames, choose, labeller_or_default, require_result
@@ -76,7 +82,7 @@ def plot_residuals(
             "and a likelihood with a distribution function. Use plot_check."
         )
     tables = {
-        labeller.make_label_flat(name, {}, {}): table
+        table_label(name, table, labeller): table
         for name, table in chosen.items()
         if name not in lacking
     }

@@ -36,4 +36,5 @@ def residual_table(source: Source, residuals: Residuals) -> xr.Dataset:
             arrays[f"group_{what}_{i}"] = (f"group_{i}", pattern.scores(z).mean(axis=0), named)
         coords[f"group_{i}"] = labels[: pattern.count]
     attrs = {"quantile_residuals": int(not source.counted), "noun": source.noun}
+    attrs |= {} if source.part is None else {"part": source.part}
     return xr.Dataset(arrays, coords, attrs)

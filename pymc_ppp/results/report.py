@@ -122,10 +122,8 @@ class Report(Result):
             The file to write. It is replaced whole, or left as it was.
         """
         with drafted(Path(path)) as draft:
-            tables = (
-                self._table(count).map(cell_text) for count in (SHOWN_PASSES, len(self.lines))
-            )
-            page = page_of(self._headline(), figure_svg(self), *tables, self._footnotes())
+            shown, every = self._shown().map(cell_text), self._table(len(self.lines)).map(cell_text)
+            page = page_of(self._headline(), figure_svg(self), shown, every, self._footnotes())
             draft.write_text(page, encoding="utf-8")
 
     def adjusted_text(self, line: Line) -> str:

@@ -11,6 +11,7 @@ from pymc_ppp.engine.discrepancy import Discrepancy, Score, counted, element_lab
 from pymc_ppp.engine.response import Inputs, Predictive, Response
 from pymc_ppp.fit.arguments import Arguments, look_up, required_names
 from pymc_ppp.fit.strata import Strata
+from pymc_ppp.fit.values import Observed
 from pymc_ppp.models.scipy import ScipyFunction, probe_size
 from pymc_ppp.statistics.calling import Piece, Values, caller_of, pieces_of
 from pymc_ppp.statistics.exact import ExactTails, exact_tails, resolution_of
@@ -84,7 +85,7 @@ def statistic_discrepancy(
         threads=ours,
     )
     if by_null:
-        return _by_null(discrepancy, statistic, evaluator, response)
+        return _by_null(discrepancy, statistic, evaluator, response, response.variable)
     if ours and estimator != "indicator" and (tails := exact_tails(statistic, response, strata)):
         read = partial(evaluator.exact, tails)
         return replace(
@@ -120,11 +121,13 @@ def residual_discrepancy(
     response: Response,
     strata: Strata,
     estimator: str,
+    variable: Observed,
     residuals: Callable[[Predictive], Array],
     inputs: Inputs,
 ) -> Discrepancy:
-    """Of the (draws, values) ``residuals``, which read ``inputs`` beyond the likelihood's."""
-    variable, names = response.variable, required_names(statistic.function, skip=1)
+    """Of the ``residuals`` of ``variable``, which may lack values, such as a series' first."""
+    names, kept = required_names(statistic.function, skip=1), variable.present
+    strata = replace(strata, codes=strata.codes[np.isin(response.variable.present, kept)])
     lookup = look_up(names, f"The statistic {label!r}", response.fit, variable.data)
     count = probe_size(variable.data.shape, *(own.own_shape for own in lookup.arguments))
     batch = response.probe(count, lookup.inputs, replicated=False).batch
@@ -139,7 +142,7 @@ def residual_discrepancy(
     )
     if statistic.null is None or estimator == "indicator":
         return discrepancy
-    return _by_null(discrepancy, statistic, evaluator, response)
+    return _by_null(discrepancy, statistic, evaluator, response, variable)
 
 
 def _call_ours(
@@ -214,7 +217,11 @@ def _rows(realised: Array, piece: Piece, draws: int) -> Array:
 
 
 def _by_null(
-    discrepancy: Discrepancy, statistic: Statistic, evaluator: _Evaluator, response: Response
+    discrepancy: Discrepancy,
+    statistic: Statistic,
+    evaluator: _Evaluator,
+    response: Response,
+    variable: Observed,
 ) -> Discrepancy:
     assert statistic.null is not None
     owner = f"The null of {statistic.label!r}"
@@ -228,7 +235,7 @@ def _by_null(
     needs_law = statistic.on == "residuals"
     predictive = response.probe(count, inputs, replicated=needs_law)
     pieces, realised = (
-        pieces_of(response.variable, evaluator.strata),
+        pieces_of(variable, evaluator.strata),
         evaluator.realised(predictive),
     )
     functions = [

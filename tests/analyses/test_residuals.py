@@ -71,16 +71,54 @@ def test_a_level_has_residuals_too():
     rng, names = np.random.default_rng(2), list("abcdefghij")
     effects, y = rng.normal(1, 2, 10), rng.normal(size=30)
     with pm.Model(coords={"county": names}) as model:
-        a = pm.Normal("a", pm.Normal("mu", 0, 5), 2, dims="county")
+        a = pm.Normal("a", pm.Normal("mu", 0, 5), pm.HalfNormal("tau"), dims="county")
         pm.Normal("y", a[np.arange(30) % 10], 1, observed=y)
     posterior = {"mu": (SAMPLE, np.ones((1, 20))), "a": ((*SAMPLE, "county"), [[effects] * 20])}
+    posterior["tau"] = (SAMPLE, np.full((1, 20), 2.0))
     fit = tree(posterior=posterior, observed_data={"y": ("obs", y)})
     fit = edited(fit, posterior=lambda group: group.assign_coords(county=names))
     found = ppp.quantile_residuals(fit, model=model)
     assert set(found) == {"y", "a"} and found["county"].values.tolist() == names
-    np.testing.assert_allclose(found["a"], (effects - 1) / 2)
+    np.testing.assert_allclose(
+        found["a"], (y.reshape(3, 10).mean(0) - 1) / np.sqrt(4 + 1 / 3), 1e-5
+    )
     np.testing.assert_allclose(found["y"], y - np.tile(effects, 3))
     assert set(ppp.quantile_residuals(fit, model=model, var_names="a")) == {"a"}
+
+
+def test_a_level_with_columns_keeps_them_all():
+    import pymc as pm
+
+    rng, groups = np.random.default_rng(4), np.arange(60) % 10
+    x, y = rng.normal(size=(2, 60))
+    with pm.Model(coords={"site": range(10), "term": ["level", "slope"]}) as model:
+        b = pm.Normal("b", 0, pm.HalfNormal("tau", dims="term"), dims=("site", "term"))
+        pm.Normal("y", b[groups, 0] + b[groups, 1] * x, 1, observed=y)
+    posterior = {
+        "tau": ((*SAMPLE, "term"), np.ones((1, 20, 2))),
+        "b": ((*SAMPLE, "site", "term"), rng.normal(size=(1, 20, 10, 2))),
+    }
+    fit = tree(posterior=posterior, observed_data={"y": ("obs", y)})
+    fit = edited(fit, posterior=lambda group: group.assign_coords(term=["level", "slope"]))
+    found = ppp.quantile_residuals(fit, model=model)["b"]
+    assert found.sizes == {"site": 10, "term": 2} and found.notnull().all()
+    assert found["term"].values.tolist() == ["level", "slope"]
+
+
+def test_a_series_has_no_residual_before_it_has_a_past():
+    import pymc as pm
+
+    y = np.random.default_rng(5).normal(size=30)
+    with pm.Model() as model:
+        rho = pm.Normal("rho", shape=1)
+        pm.AR("y", rho, 1.0, init_dist=pm.Normal.dist(), observed=y)
+    posterior = {"rho": ((*SAMPLE, "lag"), np.full((1, 20, 1), 0.5))}
+    fit, steps = tree(posterior=posterior, observed_data={"y": ("obs", y)}), y[1:] - 0.5 * y[:-1]
+    found = ppp.quantile_residuals(fit, model=model)["y"]
+    np.testing.assert_allclose(found, [np.nan, *steps])
+    statistic = ppp.Statistic(squares, null=lambda: st.chi2(29), on="residuals")
+    p = ppp.pvalue(fit, statistic, model=model).p["y"].item()
+    assert p == pytest.approx(st.chi2.sf(squares(steps), 29))
 
 
 @pytest.mark.parametrize(

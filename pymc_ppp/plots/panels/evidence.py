@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ EVIDENCE_VISUALS = (
     *("frequencies", "range", "above", "below"),
 )
 EXPECTED = {"color": "B1", "linestyle": "C1", "width": 1.2, "label": "expected"}
-BAND = {"color": "B3", "alpha": 0.3, "label": "95% band"}
+BAND: dict[str, Any] = {"color": "B3", "alpha": 0.3, "label": "95% band"}
 OUTLIER = {"color": "C3", "marker": "C4", "size": 45, "label": "furthest out"}
 MOST_ROWS = 14
 MOST_TICKS = 31  # groups past which an axis no longer names some of them
@@ -153,7 +154,7 @@ def _map(places: Map, name: str, title: str) -> Panel:
             ("above", places.scores >= 0, {"color": "C3", "marker": "C2"}),
             ("below", places.scores < 0, {}),
         ):
-            style |= {"size": share * largest, "alpha": 0.75, "label": f"{visual} the model"}
+            shared = {"size": share * largest, "alpha": 0.75, "label": f"{visual} the model"}
             among = side & (steps == step)
-            panel.points(visual, places.x[among], places.y[among], **style)
+            panel.points(visual, places.x[among], places.y[among], **style, **shared)
     return panel

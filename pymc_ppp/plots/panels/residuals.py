@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,12 @@ MAP_DEPTH = 8  # so 256 cells at most
 def has_residuals(table: xr.Dataset) -> bool:
     """Checks that count replicates leave no quantile residuals."""
     return bool(table.attrs["quantile_residuals"])
+
+
+def table_label(name: str, table: xr.Dataset, labeller: Any) -> str:
+    """A level with several columns keeps the residuals of one, so that is named."""
+    part = {"part": table.attrs["part"]} if "part" in table.attrs else {}
+    return labeller.make_label_flat(name, part, dict.fromkeys(part, 0))
 
 
 def views_of(table: xr.Dataset) -> Views:

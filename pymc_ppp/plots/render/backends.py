@@ -23,7 +23,7 @@ class Surround(NamedTuple):
 
 class Matplotlib:
     font, opacity, has_legend_markers = 10, "alpha", True
-    rule: ClassVar = {"zorder": 2}  # keywords for a line across a panel
+    rule: ClassVar[dict] = {"zorder": 2}  # keywords for a line across a panel
 
     def escape(self, text: str) -> str:
         return text.replace("$", r"\$")
@@ -61,7 +61,7 @@ class Matplotlib:
 
 class Bokeh:
     font, opacity, has_legend_markers = 13, "alpha", False
-    rule: ClassVar = {}
+    rule: ClassVar[dict] = {}
 
     def escape(self, text: str) -> str:
         # Bokeh has no escape for $$, \( and \[; a word joiner breaks them up unseen.
@@ -87,7 +87,7 @@ class Bokeh:
 
     def legend_kwargs(self, surround: Surround) -> dict[str, Any]:
         """Bokeh has no legend for a figure, so it stands beside the first row."""
-        empty = {"x": [], "y": []}
+        empty: dict = {"x": [], "y": []}
         return {"margin": 0, "border_line_color": None, "location": "top", "visual_kwargs": empty}
 
     def finish(self, figure: Any, cells: list[tuple[Any, int, int]], surround: Surround) -> Any:
@@ -106,7 +106,7 @@ class Bokeh:
 
 class Plotly:
     font, opacity, has_legend_markers = 13, "opacity", False
-    rule: ClassVar = {"exclude_empty_subplots": False}
+    rule: ClassVar[dict] = {"exclude_empty_subplots": False}
 
     def escape(self, text: str) -> str:
         return html.escape(text, quote=False).replace("$", "&#36;").replace("\n", "<br>")

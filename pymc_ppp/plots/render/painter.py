@@ -65,7 +65,7 @@ class Painter:
 
     def _key(self, kind: str, style: dict[str, Any]) -> dict[str, Any]:
         """ArviZ's legend holds only lines, so a thick one stands for an area or for points."""
-        key = {name: style[name] for name in ("color", "linestyle", "width") if name in style}
+        key = {name: own for name, own in style.items() if name in ("linestyle", "width")}
         key["color"] = style.get("facecolor", style["color"])
         if kind == "points" and self.library.has_legend_markers:
             return key | {"marker": style["marker"], "linestyle": "none"}
