@@ -9,11 +9,11 @@ import xarray as xr
 
 from pymc_ppp.checks.battery import out_of_reach, repeats_of, run_battery
 from pymc_ppp.checks.check import Check
-from pymc_ppp.checks.coverage import examined, joined, unexamined
+from pymc_ppp.checks.coverage import examined, unexamined
 from pymc_ppp.checks.ranking import Diagnosis, across_parts, diagnoses, precedence
 from pymc_ppp.checks.registry import battery_of, split
 from pymc_ppp.core.multiple import holm
-from pymc_ppp.core.options import require_level
+from pymc_ppp.core.options import joined, require_level
 from pymc_ppp.design.reading import Declared, design_of
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of

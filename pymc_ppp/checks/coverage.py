@@ -6,18 +6,11 @@ import numpy as np
 
 from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.registry import CHECKS
+from pymc_ppp.core.options import joined
 from pymc_ppp.design.design import Design
 from pymc_ppp.residuals.source import Source
 
-NAMED = 6
 ARGUMENTS = {"time": "order=", "space": "space="}
-
-
-def joined(names: Iterable[str]) -> str:
-    names = list(dict.fromkeys(names))
-    if len(names) > NAMED:
-        names[NAMED - 1 :] = [f"{len(names) - NAMED + 1:,} more"]
-    return " and ".join([", ".join(names[:-1]), *names[-1:]] if len(names) > 1 else names)
 
 
 def _offered(design: Design) -> list[str]:

@@ -131,10 +131,13 @@ class Lags(_OfSeries):
         lags = np.arange(1, min(LAGS[-1], len(series) // 8) + 1)
         before = np.array([self.earlier(series, lag) for lag in lags.tolist()])
         correlations = before @ series / np.vecdot(before, before).clip(min=TINY)
-        worst = 1 + int(np.abs(correlations[1:]).argmax())
         basis = np.linalg.qr(before.T)[0]
         along = series @ basis
-        order = 2 + int(np.cumsum(along**2 / series.var() - 2)[1:].argmax())
+        left = (series @ series - np.cumsum(along**2)).clip(min=TINY)
+        order = 2 + int(
+            (len(series) * np.log(left) + lags * np.log(len(series)))[1:].argmin()
+        )  # BIC
+        worst = 1 + int(np.abs(correlations[1:order]).argmax())
         fault = f"residuals {lags[worst]} steps apart are correlated, at {correlations[worst]:.2f}"
         cure = self.cure("lags", "add autoregressive terms up to lag {lag}", lag=order)
         scores = correlations * np.sqrt(np.count_nonzero(before, axis=1))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
-LISTED = 30
+LISTED, NAMED = 30, 6
 
 
 def listing(names: Iterable[Any]) -> str:
@@ -12,6 +12,14 @@ def listing(names: Iterable[Any]) -> str:
     quoted = [repr(str(name)) for name in names]
     more = f" and {len(quoted) - LISTED} more" if len(quoted) > LISTED else ""
     return ", ".join(quoted[:LISTED]) + more if quoted else "none"
+
+
+def joined(names: Iterable[str]) -> str:
+    """Names for a sentence: "a, b and c"."""
+    names = list(dict.fromkeys(names))
+    if len(names) > NAMED:
+        names[NAMED - 1 :] = [f"{len(names) - NAMED + 1:,} more"]
+    return " and ".join([", ".join(names[:-1]), *names[-1:]] if len(names) > 1 else names)
 
 
 def require_choice(what: str, value: Any, choices: Iterable[Any]) -> None:

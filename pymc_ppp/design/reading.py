@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_ppp.core.options import joined
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.time import DATE_KINDS, Time
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.align import as_labelled, shared_dims
-from pymc_ppp.fit.leaks import leak_of
+from pymc_ppp.fit.leaks import Leak, leak_of
 from pymc_ppp.fit.strata import storable
 from pymc_ppp.models.protocol import Grouping
 
@@ -214,7 +215,7 @@ def _without_leaks(design: Design, response: Response) -> Design:
         for owner, values in response.replicated_with().items():
             leak = leak_of(column[rows], values[rows], exact=name in design.modelled)
             if leak is not None:
-                reasons[name] = f"{name}, which is {leak.value} of {owner}"
+                reasons[name] = leak, owner
                 lagged |= name in design.modelled
     return replace(
         design,
@@ -222,5 +223,12 @@ def _without_leaks(design: Design, response: Response) -> Design:
         groupings={name: g for name, g in design.groupings.items() if name not in reasons},
         by=None if design.by in reasons else design.by,
         lagged=lagged,
-        left_out=tuple(reasons.values()),
+        left_out=tuple(_worded(reasons)),
     )
+
+
+def _worded(reasons: Mapping[str, tuple[Leak, str]]) -> Iterator[str]:
+    for leak, owner in dict.fromkeys(reasons.values()):
+        names = [name for name, reason in reasons.items() if reason == (leak, owner)]
+        verb = "which is" if len(names) == 1 else "each of which is"
+        yield f"{joined(names)}, {verb} {leak.value} of {owner}"

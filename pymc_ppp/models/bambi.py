@@ -77,10 +77,14 @@ def _structure(likelihood: Likelihood, shifts: Shifts, leading: int) -> Structur
     return replace(structure, priors=tuple(priors), formula=True)
 
 
+def _fitted_rows(model: Any) -> Any:
+    """The model's data frame, as dropna=True leaves it; without that there are no gaps."""
+    return model.data.dropna(subset=bambi_components(model)[0].design.data.columns)
+
+
 def with_data_columns(model: Any, fit: Fit) -> Fit:
     """The fit with the model's data frame among its constants, so that names can be looked up."""
-    used = bambi_components(model)[0].design.data.columns
-    table = model.data.dropna(subset=used)  # as dropna=True does; without it there are no gaps
+    table = _fitted_rows(model)
     data = next(iter(fit.observed.values()))
     rows = "__obs__" if "__obs__" in data.dims else data.dims[0]
     if data.sizes[rows] != len(table):  # they are another model's, or new rows
@@ -177,7 +181,7 @@ def _described(likelihood: Likelihood, model: Any, rows: Any) -> Likelihood:
     """With what the formula tells better than the graph. The law is of the model's ``rows``."""
     components, response = bambi_components(model), bambi_response(model)
     family = type(model.family).__name__
-    columns = [(name, column[rows]) for name, column in columns_of(components)]
+    columns = [(name, column[rows]) for name, column in columns_of(components, _fitted_rows(model))]
     groupings = {
         name: Grouping(codes[rows], labels)
         for name, (codes, labels) in groupings_of(components).items()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pymc_ppp.core.tails import Array
 from pymc_ppp.models.compat import bambi_components, bambi_constant_priors, formula_codes
@@ -32,12 +33,17 @@ def _split(name: str, data: Array) -> Iterator[tuple[str, Array]]:
         yield (f"{name}[{i}]" if len(columns) > 1 else name), column
 
 
-def columns_of(components: list[Any]) -> Iterator[tuple[str, Array]]:
+def columns_of(components: list[Any], table: pd.DataFrame) -> Iterator[tuple[str, Array]]:
     """The numeric terms, and the numeric variables whose slopes differ by group."""
     products = list(_products(components))
     for term, _ in products:
         if term is not None and not term.categorical:
-            yield from _split(name_of(term), term.data)
+            inputs = [name for name in term.term.var_names if name in table]
+            is_basis = term.data.size > len(table) and len(inputs) == 1
+            if is_basis and table[inputs[0]].dtype.kind in "iuf":  # as of bs(x) or poly(x)
+                yield inputs[0], table[inputs[0]].to_numpy(float)
+            else:
+                yield from _split(name_of(term), term.data)
     for term, variables in products:
         for variable in variables if term is None or term.categorical else ():
             if variable.kind == "numeric":
@@ -86,5 +92,6 @@ def has_priors_from_response(model: Any) -> bool:
     if main.intercept_term and scaler.response_mean:
         marks.append((main.intercept_term.prior, "mu", scaler.response_mean))
     return any(
-        np.ravel(getattr(prior, "args", {}).get(key, np.nan))[0] == value for prior, key, value in marks
+        np.ravel(getattr(prior, "args", {}).get(key, np.nan))[0] == value
+        for prior, key, value in marks
     )

@@ -88,7 +88,10 @@ class Source:
         data = self.observed.data
         along = np.unravel_index(self.observed.present[index], data.shape)
         pairs = zip(data.dims, along, strict=True)
-        return ", ".join(label_text(data.get_index(dim)[place]) for dim, place in pairs)
+        labels = [label_text(data.get_index(dim)[place]) for dim, place in pairs]
+        if (time := self.design.time) and time.codes[index] >= 0:
+            labels.append(label_text(time.labels[time.codes[index]]))
+        return ", ".join(dict.fromkeys(labels))
 
 
 class Unchecked(NamedTuple):

@@ -64,7 +64,7 @@ def test_the_response_among_the_covariates_is_left_out_and_named():
         assert report.verdict == "no misfit found" and report.examined == (
             "y (200 values) against x",
         )
-        assert report.unexamined[:2] == ("y, which is a copy of y", "grade, which is a copy of y")
+        assert report.unexamined[0] == "y and grade, each of which is a copy of y"
     fit = edited(
         normal_fit(frame["y"].values),
         constant_data=lambda _: xr.Dataset({"c": ("obs", 2 * frame["y"].values)}),

@@ -289,3 +289,8 @@ def test_priors_scaled_to_the_response_are_an_assumption(family, fixed, later, s
 def model_variables(model):
     model.build()
     return [rv.name for rv in model.backend.model.free_RVs]
+
+
+def test_a_spline_is_checked_against_its_variable_and_not_its_basis():
+    model, fit = fitted("real ~ bs(x, df=4)", "gaussian")[:2]
+    assert ppp.check(fit, model=model).examined[0] == "real (24 values) against x"
