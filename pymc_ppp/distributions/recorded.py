@@ -1,10 +1,15 @@
 """A continuous law as it is recorded: a value within one step of an edge is written as the edge."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from pymc_ppp.core.tails import Array, Tails
+
+NEIGHBOURS = 30  # distinct values beside the edge, which show how the data were recorded
+USUAL = 0.05  # the chance of as many values on the edge, for a step to account for them
 
 
 class Edge(NamedTuple):
@@ -14,6 +19,39 @@ class Edge(NamedTuple):
     side: int  # 1 if the support lies above, −1 if below
     width: float  # of the step
     slack: float  # how far rounding may have moved the place
+
+    def in_step(self, y: Array) -> Array:
+        distance = self.side * (y - self.place)
+        return (distance >= -self.slack) & (distance < self.width)
+
+    def recorded(self, y: Array) -> Array:
+        return np.where(self.in_step(y), self.place, y)
+
+
+def recording_step(edge: Edge, y: Array, count: int, expected: Callable[[Edge], float]) -> Edge:
+    """With the narrowest step that accounts for ``count`` values on the edge; else the widest."""
+    for width in _widths(np.unique(edge.side * y)[:NEIGHBOURS], count):
+        edge = edge._replace(width=width)
+        if special.pdtrc(count - 1, expected(edge)) > USUAL:
+            break
+    return edge
+
+
+def _widths(nearest: Array, count: int) -> list[float]:
+    """How far from the edge a value might lie and be recorded on it, from the distinct values.
+
+    Rounding reaches half a step and truncation a whole one. A lone value may instead be the edge
+    itself, set from the data, and then it stands for the usual gap between its neighbours.
+    """
+    gaps = np.diff(nearest)
+    if not len(gaps):
+        return []
+    steps = gaps.min() / np.arange(1, 11)
+    on_grid = (abs((gaps[:, None] / steps + 0.5) % 1 - 0.5) < 0.1).mean(axis=0) >= 0.8
+    widths = [steps[on_grid][0] / 2, steps[on_grid][0]] if on_grid.any() else []
+    if count == 1 and len(gaps) > 1:
+        widths.append(gaps[1:11].mean())
+    return sorted(widths)
 
 
 class Recorded:
@@ -29,11 +67,10 @@ class Recorded:
         return self.tails(self.edge.place).tie
 
     def simulate(self, rng: np.random.Generator) -> Array:
-        values = self.base.simulate(rng)
-        return np.where(self._in_step(values), self.edge.place, values)
+        return self.edge.recorded(self.base.simulate(rng))
 
     def tails(self, y: Array) -> Tails:
-        in_step = self._in_step(y)
+        in_step = self.edge.in_step(y)
         if not in_step.any():
             return self.base.tails(y)
         tails = self.base.tails(np.where(in_step, self._inner, y))
@@ -51,7 +88,7 @@ class Recorded:
     @np.errstate(divide="ignore")
     def log_density(self, y: Array) -> Array:
         """On the edge, the log of its mass, as for any atom."""
-        in_step, density = self._in_step(y), self.base.log_density(y)
+        in_step, density = self.edge.in_step(y), self.base.log_density(y)
         return np.where(in_step, np.log(self.mass), density) if in_step.any() else density
 
     def moments(self) -> tuple[Array, Array]:
@@ -59,7 +96,3 @@ class Recorded:
 
     def location(self) -> Array:
         return self.base.location()
-
-    def _in_step(self, y: Array) -> Array:
-        distance = self.edge.side * (y - self.edge.place)
-        return (distance >= -self.edge.slack) & (distance < self.edge.width)

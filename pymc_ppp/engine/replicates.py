@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import xarray as xr
@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array
+from pymc_ppp.distributions.recorded import USUAL, Edge, recording_step
 from pymc_ppp.engine.loop import reduce_draws
 from pymc_ppp.fit.align import Columns, is_unnamed, positions, shared_dims
 from pymc_ppp.fit.batch import Batch
@@ -37,18 +38,44 @@ def stored_replicates(
             f"The observed {variable.name!r} is a placeholder left by predictions: {rows}. "
             "Restore the data, and predict with predictions=True."
         )
-    _refuse_degenerate(array, columns, variable, fit.sample_dims)
+    first = _head(array, columns, fit.sample_dims, 100)
+    _refuse_degenerate(array, columns, variable, first[:4], fit.sample_dims)
     if np.isin(variable.values, (0, 1)).all() and fit.constants and not fit.is_prior:
         _refuse_survival(array, columns, variable, fit)
-    return array, columns
+    edges = [edge for side in (1, -1) if (edge := _edge(first, variable.values, side))]
+    return array, _RecordedColumns(columns.index, tuple(edges)) if edges else columns
+
+
+@dataclass(frozen=True)
+class _RecordedColumns(Columns):
+    """Replicates within a recording step of an edge are read as the edge, as the data were."""
+
+    edges: tuple[Edge, ...]
+
+    def take(self, stored: Array) -> Array:
+        return reduce(lambda values, edge: edge.recorded(values), self.edges, super().take(stored))
+
+
+def _edge(sample: Array, y: Array, side: int) -> Edge | None:
+    """The data's extreme, if continuous replicates often come near it and never reach it."""
+    place = side * (side * y).min()
+    count = np.count_nonzero(y == place)
+    nearest = sample.min() if side > 0 else sample.max()
+    if not side * (nearest - place) > 0 or len(sample) * count < 30 or not (sample[0] % 1).any():
+        return None
+
+    def expected(edge: Edge) -> float:
+        return edge.in_step(sample).sum() / len(sample)
+
+    edge = recording_step(Edge(np.asarray(place), side, 0.0, 0.0), y, count, expected)
+    return edge if expected(edge) > USUAL else None
 
 
 def stored_caveats(fit: Fit, variable: Observed) -> list[Caveat]:
     """What a fit cannot show of its stored replicates: an alias hides how Bambi named them."""
     groups = (fit.group(fit.predictive_group), fit.group("observed_data"))
-    if "(" in variable.name or all(
-        group.attrs.get("modeling_interface") != "bambi" for group in groups
-    ):
+    by_bambi = any(group.attrs.get("modeling_interface") == "bambi" for group in groups)
+    if not by_bambi or "(" in variable.name:
         return []
     text = f"Bambi's {variable.name!r} is no alias of a censored, truncated or weighted response"
     return [Caveat("likelihood", "assumed", text)]
@@ -139,15 +166,17 @@ class _AllEqual:
 
 
 def _refuse_degenerate(
-    array: xr.DataArray, columns: Columns, variable: Observed, sample_dims: tuple[str, ...]
+    array: xr.DataArray,
+    columns: Columns,
+    variable: Observed,
+    first: Array,
+    sample_dims: tuple[str, ...],
 ) -> None:
     """Refuse replicates that were drawn with the data's help. Most pass on their first draws."""
     draws, (stored,) = pair([array], sample_dims, None)
     inputs: dict[Hashable, Stored] = {"replicates": stored}
     narrow = array.dtype == np.float32  # JAX rounds the data that it is given
     values = variable.values.astype(np.float32) if narrow else variable.values
-
-    first = _head(array, columns, sample_dims, 4)
     start = partial(_AllEqual, values, columns)
     if (first == values).all() and reduce_draws(start, draws, inputs, width=stored.width).equal:
         raise ValueError(
@@ -176,9 +205,8 @@ def _refuse_survival(array: xr.DataArray, columns: Columns, variable: Observed, 
     for name, constant in fit.constants.data_vars.items():
         if constant.dtype.kind in "fiu" and constant.size == variable.data.size:
             column = variable.column(str(name), "constant", fit.constants)[1].astype(float)
-            if (exposure := log_exposure(column, mean)) is not None and ends_at_event(
-                variable.values, mean, exposure, repeats
-            ):
+            exposure = log_exposure(column, mean)
+            if exposure is not None and ends_at_event(variable.values, mean, exposure, repeats):
                 raise survival_error(variable.name)
 
 

@@ -4,19 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.distributions.recorded import Edge, Recorded
+from pymc_ppp.distributions.recorded import NEIGHBOURS, Edge, Recorded, recording_step
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.protocol import Law, Likelihood
 from pymc_ppp.models.sampled import data_in_law, law_at_draws
 
 DRAWS = 5
 NEAR_EDGE = 1e-5  # a tail below this may be rounding of the edge's own position
-NEIGHBOURS = 30
 HALVINGS = 60
-USUAL = 0.05  # the chance of as many values on the edge, for a step to account for them
 SIDES = {"lower": 1, "upper": -1}
 
 
@@ -94,7 +91,6 @@ def _is_limit_fixed(law: Law, y: Array, outside: Array) -> bool:
 
 
 def _edge(law: Law, y: Array, on_edge: Array, side: int, hair: Array) -> Edge:
-    """The narrowest step that accounts for the values on the edge; else the widest."""
     place, count, slack = np.where(on_edge, y, np.nan), on_edge.sum(), float(hair[on_edge].max())
     ends = side * np.unique(side * y[on_edge])[:NEIGHBOURS]
     for end in ends.reshape(-1, *[1] * y.ndim):  # the other values whose support ends there
@@ -103,26 +99,9 @@ def _edge(law: Law, y: Array, on_edge: Array, side: int, hair: Array) -> Edge:
     known = ~np.isnan(y + place)
     # Where edges differ, those that no value lies on are not known, and are taken to be alike.
     at_risk = (known if len(ends) == 1 else ~np.isnan(y)).sum()
-    for width in _widths(np.unique(side * y[~np.isnan(y)])[:NEIGHBOURS], count) or [2 * slack]:
-        edge = Edge(place, side, width, slack)
+
+    def expected(edge: Edge) -> float:
         masses = np.broadcast_arrays(Recorded(law, edge).mass, y)[0]
-        if special.pdtrc(count - 1, at_risk * masses[:, known[0]].mean()) > USUAL:
-            break
-    return edge
+        return at_risk * masses[:, known[0]].mean()
 
-
-def _widths(nearest: Array, count: int) -> list[float]:
-    """How far from the edge a value might lie and be recorded on it, from the distinct values.
-
-    Rounding reaches half a step and truncation a whole one. A lone value may instead be the edge
-    itself, set from the data, and then it stands for the usual gap between its neighbours.
-    """
-    gaps = np.diff(nearest)
-    if not len(gaps):
-        return []
-    steps = gaps.min() / np.arange(1, 11)
-    on_grid = (abs((gaps[:, None] / steps + 0.5) % 1 - 0.5) < 0.1).mean(axis=0) >= 0.8
-    widths = [steps[on_grid][0] / 2, steps[on_grid][0]] if on_grid.any() else []
-    if count == 1 and len(gaps) > 1:
-        widths.append(gaps[1:11].mean())
-    return sorted(widths)
+    return recording_step(Edge(place, side, 2 * slack, slack), y[~np.isnan(y)], count, expected)

@@ -35,7 +35,7 @@ def test_a_netcdf_file_is_read_closed_and_left_alone(tmp_path):
     FIT.to_netcdf(path := tmp_path / "mon modèle.nc", engine="h5netcdf")
     before = path.read_bytes()
     assert_same_answers(str(path))
-    with pytest.raises(ValueError, match="observed variable"):
+    with pytest.raises(ValueError, match="Unknown variable"):
         ppp.check(path, var_names="z")
     assert path.read_bytes() == before
     FIT.to_netcdf(path, engine="h5netcdf")  # HDF5 refuses this while a reader holds the file

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import pymc_ppp as ppp
-from tests.fits import SAMPLE, fixed_fit, tree, within_level
+from tests.fits import SAMPLE, fixed_fit, replicated, tree, within_level
 
 
 def exponential(scale):
@@ -75,6 +75,20 @@ def test_recorded_data_keep_the_false_alarm_rate(record):
     samples = np.random.default_rng(1).exponential(10, (60, 200))
     tables = [ppp.pvalue(exponential_fit(record(y)), "min", model=exponential) for y in samples]
     assert within_level([table.p_corrected["y"].item() for table in tables], 0.05)
+
+
+@pytest.mark.parametrize("record", [lambda y: y.round(1), lambda y: y - y.min()])
+def test_stored_replicates_are_recorded_as_the_data_were(record):
+    rng = np.random.default_rng(7)
+    y = record(stats.expon(scale=10).ppf((np.arange(200) + 0.5) / 200))
+    fit = exponential_fit(y)
+    scale = fit["posterior"]["scale"].values[..., None]
+    stored = replicated(y, rng.exponential(scale, (2, 100, 200)))
+    wanted = ppp.pvalue(fit, "min", model=exponential).p["y"]
+    assert_allclose(ppp.pvalue(stored, "min").p["y"], wanted, atol=0.06)
+    y[:20] = 0
+    piled = replicated(y, rng.exponential(y.mean(), (4, 1000, 200)))
+    assert ppp.check(piled).verdict == "misfit"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, float])
