@@ -1,7 +1,7 @@
 """What a PyMC model shows of the guarantee's premises: proper priors; nothing set from data."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -16,8 +16,9 @@ from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
 from pymc_ppp.models import compat
+from pymc_ppp.models.pymc.graph.compiled import has_loop
 from pymc_ppp.models.pymc.graph.conditional import Conditional
-from pymc_ppp.models.pymc.graph.lowering import lowered
+from pymc_ppp.models.pymc.graph.lowering import is_labelled, lowered
 from pymc_ppp.models.pymc.graph.operations import is_array
 from pymc_ppp.models.pymc.graph.program import (
     Program,
@@ -37,24 +38,35 @@ FAR = np.array([[100.0, 200.0], [-100.0, -200.0]])  # two points in each tail, o
 FAR_UNTRANSFORMED = np.array([[1e9, 1e18], [-1e9, -1e18]])
 
 
+class FreeVariable(NamedTuple):
+    """A parameter of a model, in a graph of plain tensors."""
+
+    name: str
+    rv: Variable
+    transform: Any
+    others: set[Variable]  # the model's other random variables
+
+
 def model_caveats(model: Any) -> tuple[Caveat, ...]:
     """Those that hold whatever the data are."""
-    priors = (caveat for rv in _parameters(model) if (caveat := _propriety(rv, model)))
+    priors = filter(None, map(_propriety, _priors(model)))
     potentials = (f"the replicates ignore the Potential {term.name!r}" for term in model.potentials)
     return (*priors, *(Caveat("likelihood", "unproven", text) for text in potentials))
 
 
 def data_caveats(model: Any, observed: Variable, y: Array) -> tuple[Caveat, ...]:
     """A prior is made from the data if it reads them, or holds one of their summaries."""
-    own = set(graph_inputs([model.rvs_to_values[observed]]))
+    own = set(graph_inputs(lowered([model.rvs_to_values[observed]], {})))
     y = y[np.isfinite(y)]
     summaries, names = _summaries(y), []
-    for rv in _parameters(model):
-        given = _given(rv, model)
-        arrays = [as_constant(x).data for x in given if is_array(x) and x.type.dtype != "bool"]
-        reads = any(x in own for x in given if x.ndim) or any(_is_copy(x, y) for x in arrays)
+    for prior in _priors(model):
+        given = _given(prior)
+        arrays = [as_constant(x).data for x in given if is_array(x) or is_labelled(x)]
+        reads = any(x in own for x in given if getattr(x, "ndim", 0)) or any(
+            _is_copy(x, y) for x in arrays
+        )
         if reads or any(_is_multiple(x, summaries) for x in arrays if np.size(x) <= 10):
-            names.append(rv.name)
+            names.append(prior.name)
     text = f"setting the prior of {listing(names)} from the data does no harm"
     return (Caveat("prior", "assumed", text),) if names else ()
 
@@ -86,31 +98,37 @@ def is_bound_from_data(bound: Variable, y: Array, conditional: Conditional) -> b
         )
 
 
-def _parameters(model: Any) -> list[Variable]:
+def _priors(model: Any) -> Iterator[FreeVariable]:
     """The free variables, but for the gaps that PyMC imputes in an observed one."""
-    return [rv for rv in model.free_RVs if not rv.name.endswith("_unobserved")]
+    random = model.basic_RVs
+    plain = lowered(random, {}) if any(map(is_labelled, random)) else random
+    for rv, copy in zip(model.free_RVs, plain, strict=False):
+        if not rv.name.endswith("_unobserved"):
+            transform = None if is_labelled(rv) else model.rvs_to_transforms[rv]
+            yield FreeVariable(rv.name, copy, transform, set(plain) - {copy})
 
 
-def _propriety(rv: Variable, model: Any) -> Caveat | None:
-    parts = list(_distributions(rv, model))
-    if any(isinstance(x.owner.op, compat.FLAT) for x in parts):
-        how = "flat" if isinstance(rv.owner.op, compat.FLAT) else "built on a flat one"
-        return Caveat("prior", "unproven", f"the prior of {rv.name!r} is {how}")
-    custom = [x for x in parts if isinstance(x.owner.op, compat.CustomDistRV)]
-    if any(map(_is_unbounded, parts)) or (custom and _has_heavy_end(rv, model)):
-        return Caveat("prior", "unproven", f"the prior of {rv.name!r} is improper")
-    return Caveat("prior", "assumed", f"the prior of {rv.name!r} is proper") if custom else None
+def _propriety(prior: FreeVariable) -> Caveat | None:
+    parts, subject = list(_distributions(prior)), f"the prior of {prior.name!r}"
+    ops = [getattr(x.owner.op, "base_rv_op", x.owner.op) for x in parts]
+    if any(isinstance(op, compat.FLAT) for op in ops):
+        how = "flat" if len(ops) == 1 else "built on a flat one"
+        return Caveat("prior", "unproven", f"{subject} is {how}")
+    unseen = any(isinstance(op, compat.CustomDistRV) for op in ops)
+    custom = unseen or any(isinstance(op, compat.CustomSymbolicDistRV) for op in ops)
+    if any(map(_is_unbounded, parts)) or (custom and _has_heavy_end(prior)):
+        return Caveat("prior", "unproven", f"{subject} is improper")
+    return Caveat("prior", "assumed", f"{subject} is proper") if unseen else None
 
 
-def _distributions(rv: Variable, model: Any) -> Iterator[Variable]:
+def _distributions(prior: FreeVariable) -> Iterator[Variable]:
     """A variable's own distribution, and the unnamed ones that it is made of."""
-    others = {x for x in model.basic_RVs if x is not rv}
-    for x in ancestors([rv], others):
-        if x not in others and is_random(x) and hasattr(x, "ndim"):
+    for x in ancestors([prior.rv], prior.others):
+        if x not in prior.others and is_random(x) and is_array(x):
             yield x
             if isinstance(x.owner.op, compat.CustomSymbolicDistRV):
-                inner = ancestors(inlined(x.owner), x.owner.inputs)
-                yield from (v for v in inner if is_random(v) and v not in x.owner.inputs)
+                inner = set(ancestors(inlined(x.owner), x.owner.inputs)) - set(x.owner.inputs)
+                yield from (part for part in inner if is_random(part) and is_array(part))
 
 
 def _is_unbounded(x: Variable) -> bool:
@@ -131,14 +149,15 @@ def _value(x: Variable) -> Array | None:
     return evaluate(lowered([x], {})[0]) if is_known else None
 
 
-def _has_heavy_end(rv: Variable, model: Any) -> bool:
+def _has_heavy_end(prior: FreeVariable) -> bool:
     """Whether a user's density fails to fall off at some end of the scale that was sampled.
 
     Its parents are held at 1. What this does not show is taken on trust.
     """
-    parents = [x for x in ancestors(rv.owner.inputs, model.basic_RVs) if x in model.basic_RVs]
+    rv, transform = prior.rv, prior.transform
+    parents = prior.others.intersection(ancestors([rv], prior.others))
     [rv_alone] = lowered([rv], {x: pt.ones(x.shape, x.dtype) for x in parents})
-    point, transform = pt.dscalar(), model.rvs_to_transforms[rv]
+    point = pt.dscalar()
     value = pt.full(rv_alone.shape, point)
     if transform is None:
         # Mass is the density times the width, which grows with the distance.
@@ -147,24 +166,19 @@ def _has_heavy_end(rv: Variable, model: Any) -> bool:
         far, log_width = FAR, transform.log_jac_det(value, *rv_alone.owner.inputs).sum()
         value = transform.backward(value, *rv_alone.owner.inputs)
     logp = derived(pm.logp, rv_alone, value.astype(rv.dtype))
-    if logp is None or is_uncertain(log_width):
+    if logp is None or has_loop([logp]) or is_uncertain(log_width):
         return False
     [mass] = Program([point], [logp.sum() + log_width])([far.ravel()])
     near, farther = np.broadcast_to(mass, far.size).reshape(far.shape).T
     return bool((np.isfinite(near) & (farther >= near - 1e-9)).any())
 
 
-def _given(rv: Variable, model: Any) -> list[Variable]:
+def _given(prior: FreeVariable) -> list[Variable]:
     """The constants and data whose values a prior's parameters use."""
-    parameters = rv.owner.inputs
-    parents = set(model.basic_RVs)
+    parameters, parents = prior.rv.owner.inputs, prior.others
     direct = set(ancestors(parameters, parents))
     sources = value_sources([x for x in parameters if x not in parents])
-    return [
-        x
-        for x in sources
-        if x in direct and isinstance(x, Constant | SharedVariable) and is_array(x)
-    ]
+    return [x for x in sources if x in direct and isinstance(x, Constant | SharedVariable)]
 
 
 def _summaries(y: Array) -> Array:

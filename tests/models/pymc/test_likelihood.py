@@ -262,9 +262,12 @@ def test_data_stored_in_single_precision_are_still_the_models():
 def test_a_minibatch_stands_for_all_the_data():
     with pm.Model() as model:
         x, y = pm.Minibatch(X[:, 0], Y, batch_size=2)
-        pm.Normal("y", pm.Normal("a") * x, observed=y, total_size=6)
+        pm.Normal("y", pm.Deterministic("mean", pm.Normal("a") * x), observed=y, total_size=6)
     wanted = stats.norm(2 * X[:, 0]).sf(Y)
-    np.testing.assert_allclose(upper_tails(model, fit_of(model, a=[2.0]))[0], wanted)
+    fit = fit_of(model, a=[2.0], mean=[2 * X[:2, 0]])
+    np.testing.assert_allclose(upper_tails(model, fit)[0], wanted)
+    likelihood = likelihood_of(model, fit)
+    assert (len(likelihood.predictors), likelihood.conditioned) == (1, False)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 from pymc.distributions import transforms
@@ -30,6 +31,11 @@ IMPROPER = {
     "autoregression": lambda: pm.AR("a", [0.5], init_dist=pm.Flat.dist(), shape=4),
     "mixture": lambda: pm.Mixture("a", [0.5, 0.5], [pm.Normal.dist(), pm.Flat.dist()]),
     "wrapped": lambda: pm.CustomDist("a", dist=lambda size: 2 * pm.Flat.dist(size=size)),
+    "truncated flat": lambda: pm.Truncated("a", pm.Flat.dist(), lower=0),
+    "labelled": lambda: pmd.Flat("a"),
+    "constant logp beside a dist": custom(
+        pt.zeros_like, dist=lambda size: pm.Normal.dist(size=size)
+    ),
     "zero logp": custom(pt.zeros_like, shape=3),
     "constant logp": custom(lambda a: pt.constant(0.0)),
     "constant logp with a parent": custom(lambda a, s: 0 * a - s, lambda: pm.HalfNormal("s")),
@@ -48,6 +54,10 @@ PROPER = {
     "walk": lambda: pm.GaussianRandomWalk("a", init_dist=pm.Normal.dist(), shape=4),
     "connected": lambda: pm.ICAR("a", PATH.astype(int)),
     "LKJ": lambda: pm.LKJCholeskyCov("a", n=2, eta=2, sd_dist=pm.HalfNormal.dist(shape=2)),
+    "labelled": lambda: pmd.Normal("a", pmd.HalfNormal("s")),
+    "by dist": lambda: pm.CustomDist(
+        "a", dist=lambda size: pt.exp(pm.Cauchy.dist(0, 1, size=size))
+    ),
     "zero sum": lambda: pm.ZeroSumNormal("a", shape=3),
     "irrational": lambda: pm.Normal("a", np.log(3), np.sqrt(2) / 3),
 }
@@ -89,6 +99,7 @@ def test_propriety(prior, wanted):
         lambda data: pm.Exponential("a", 1 / Y.std()),
         lambda data: pm.Normal("a", pm.Data("centre", np.log(Y).mean())),
         lambda data: pm.Uniform("a", 0, Y.min()),
+        lambda data: pmd.Normal("a", Y.mean()),
     ],
 )
 def test_a_prior_made_from_the_data_is_assumed_harmless(prior):

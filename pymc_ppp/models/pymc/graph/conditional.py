@@ -79,8 +79,8 @@ def condition(rv: Variable, model_data: ModelData) -> Conditional:
                 raise NotTheFits(
                     f"from the same draws it gives another {x.name!r} than the fit holds"
                 )
-    own = ancestors([model.rvs_to_values[rv]]) if rv in model.rvs_to_values else ()
-    own_data = [replacements.get(x, x) for x in own if x.owner is None and getattr(x, "ndim", None)]
+    own = ancestors([model_data.held(rv)]) if rv in model.observed_RVs else ()
+    own_data = [x for x in own if x.owner is None and getattr(x, "ndim", None)]
     return Conditional(conditional, inputs, parameters, first, bool(held), own_data)
 
 

@@ -134,8 +134,10 @@ def _fill(_: Any, value: Array, *sizes: Array) -> Array:
 
 
 def _accumulate(op: Any, x: Array) -> Array:
-    x, axis = (x.reshape(len(x), -1), 1) if op.axis is None else (x, *_axes(op, x))
-    return (np.cumsum if op.mode == "add" else np.cumprod)(x, axis, x.dtype)
+    accumulate = np.add.accumulate if op.mode == "add" else np.multiply.accumulate
+    if op.axis is None:
+        return accumulate(x.reshape(len(x), -1), 1, x.dtype)
+    return accumulate(x, _axes(op, x)[0], x.dtype)
 
 
 def _solving(solve: Callable[..., Array], *options: str) -> Callable[..., Array]:

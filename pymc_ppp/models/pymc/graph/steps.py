@@ -95,7 +95,8 @@ def _plan(
 def _functions(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> dict[Apply, Any]:
     """Each node's NumPy function. A value whose shape may differ between draws cannot be stacked,
     so whatever reads it has none."""
-    functions, varying, unstackable = {}, set(inputs), set()
+    functions, varying = {}, set(inputs)
+    unstackable: set[Variable] = set()
     for node in toposort(outputs, blockers=inputs):
         run = in_numpy(node, varying) if unstackable.isdisjoint(node.inputs) else None
         functions[node] = run

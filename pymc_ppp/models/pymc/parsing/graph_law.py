@@ -176,11 +176,7 @@ def _numpy_sampler(op: Any, program: Callable[..., list[Array]]) -> Callable[...
         if not isinstance(op, compat.CustomDistRV):  # a user's function is written for one draw
             with contextlib.suppress(ValueError):  # some draw is invalid, and is found below
                 return op.rng_fn(rng, *parameters, batch)
-
-        def one(*own: Array) -> list[Array]:
-            return [np.broadcast_to(op.rng_fn(rng, *own, batch[1:]), size[1:])]
-
-        return each_draw(one, size[0], parameters)[0]
+        return _replicates(lambda *own: op.rng_fn(rng, *own, batch[1:]), size, parameters)
 
     return sample
 
@@ -209,4 +205,14 @@ def _run_compiled(
     with PYTENSOR_LOCK:
         for generator in generators:
             generator.set_value(np.random.default_rng(rng.integers(2**63)), borrow=True)
-        return each_draw(lambda *own: [np.broadcast_to(*run(*own), size[1:])], size[0], values)[0]
+        return _replicates(lambda *own: run(*own)[0], size, values)
+
+
+def _replicates(sample: Callable[..., Array], size: Size, values: Sequence[Array]) -> Array:
+    """One for each draw, which is NaN if the sampler refuses its parameters."""
+    try:
+        return each_draw(lambda *own: [np.broadcast_to(sample(*own), size[1:])], size[0], values)[0]
+    except (ValueError, AssertionError):
+        if size[0] > 1:  # the fault is the sampler's, not a draw's
+            raise
+    return np.full(size, np.nan)
