@@ -10,6 +10,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, toposort
 
+from pymc_ppp.models.compat import FLAT
 from pymc_ppp.models.pymc.data import ModelData
 from pymc_ppp.models.pymc.graph.conditional import Conditional, condition
 from pymc_ppp.models.pymc.graph.program import evaluate, is_fixed, value_sources
@@ -23,7 +24,6 @@ OTHER_LOCATIONS = ("lognormal", "truncated_normal", "skewnormal", "multivariate_
 VECTOR_FAMILIES = ("ZeroSumNormalRV", "MvNormalRV", "RandomWalkRV", "AutoRegressiveRV")
 PRODUCTS = {"Mul", "TrueDiv", "Dot", "Einsum", "Solve", "SolveTriangular", "Scan"}
 COPIES = {"Identity", "ViewOp", "DimShuffle", "Transpose"}
-IMPROPER = ("FlatRV", "HalfFlatRV")
 
 
 def read_structure(response: Variable, model_data: ModelData) -> Structure:
@@ -63,7 +63,7 @@ class _Reader:
             self.parents |= {x: frozenset([x]) if x in free else feeding for x in node.outputs}
 
     def read(self, rv: Variable) -> Level | Prior | None:
-        if type(rv.owner.op).__name__ in IMPROPER:
+        if isinstance(rv.owner.op, FLAT):
             return None
         stored, written = (rv, rv) if rv.name in self.draws else self._stand_in(rv)
         draws, shape = self._draws_of(stored)
