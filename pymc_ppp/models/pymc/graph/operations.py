@@ -84,7 +84,7 @@ def _elementwise(function: Any, dtype: np.dtype, *operands: Array) -> Array:
 
 
 def _axes(op: Any, x: Array) -> tuple[int, ...]:
-    axes = range(x.ndim - 1) if op.axis is None else np.atleast_1d(op.axis)
+    axes = range(x.ndim - 1) if op.axis is None or x.ndim == 1 else np.atleast_1d(op.axis)
     return tuple(int(axis) % (x.ndim - 1) + 1 for axis in axes)
 
 
