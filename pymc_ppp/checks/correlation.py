@@ -59,7 +59,7 @@ class Correlation(Check):
         source, (cosines, far) = self.source, self._tests(residuals)
         worst = int(np.lexsort([-abs(cosines).mean(axis=0), np.median(far, axis=0)])[0])
         first, second = (source.parts[part] for part in self.pairs[worst])
-        fault = f"{first} and {second} are correlated beyond the model, "
+        fault = f"{source.plural} {first} and {second} are correlated beyond the model, "
         fault += f"at {np.median(cosines[:, worst]):.2f}"
         both = source.table[:, self.pairs[worst]]
         given, predicted = both[(both >= 0).all(axis=1)].T

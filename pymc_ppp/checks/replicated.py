@@ -82,7 +82,7 @@ class Replicated(Check):
         elif source.kind == "continuous":
             names += ["mean", "std", *["zeros"] * (0 in source.atoms)]
             names += [] if source.design.covariates else ["skew", "kurtosis", "min", "max"]
-        yield from (cls(source, None, name) for name in names)
+        yield from (cls(source, None, name) for name in names if name not in source.constant)
 
     name = property(lambda self: self.statistic)  # type: ignore[assignment]
     topic = property(lambda self: WORDS[self.statistic].topic)  # type: ignore[assignment]

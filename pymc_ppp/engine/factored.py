@@ -7,7 +7,8 @@ import numpy as np
 
 from pymc_ppp.core.tails import Array
 from pymc_ppp.distributions.joint.law import JointLaw
-from pymc_ppp.engine.response import Predictive, Response
+from pymc_ppp.engine.response import Inputs, Predictive, Response
+from pymc_ppp.fit.observed import IMPUTED_PART
 
 FACTORING_WORK = 2**33  # in cubed rows of a covariance: a few seconds
 FEWEST_DRAWS = 16
@@ -32,6 +33,26 @@ def whole_data(response: Response) -> Array:
     y[positions[positions >= 0]] = variable.data.values.ravel()[positions >= 0]
     y[response.places] = variable.values
     return y.reshape(1, *likelihood.shape)
+
+
+def imputations(response: Response) -> Inputs:
+    """The draws of a series' gaps, on which its later values depend. A vector needs none."""
+    draws = response.fit.parameters.get(response.name + IMPUTED_PART)
+    if draws is None or joint_law(response.probe(1)).time_axis is None:
+        return {}
+    own = [size for dim, size in draws.sizes.items() if dim not in response.fit.sample_dims]
+    fits = math.prod(own) == np.isnan(whole_data(response)).sum()
+    return {(IMPUTED_PART, response.name): draws} if fits else {}
+
+
+def completed(name: str, y: Array, predictive: Predictive) -> Array:
+    """The whole data, with their gaps filled at each draw if the batch has ``imputations``."""
+    draws = predictive.batch.values.get((IMPUTED_PART, name))
+    if draws is None:
+        return y
+    filled = np.repeat(y, predictive.size, axis=0)
+    filled[:, np.isnan(y[0])] = draws
+    return filled
 
 
 def affordable_draws(response: Response) -> int:

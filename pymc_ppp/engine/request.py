@@ -49,6 +49,8 @@ def responses_of(
     responses = []
     for variable in variables:
         likelihood = likelihoods.get(variable.name)
+        if likelihood and (likelihood.positions.ravel()[variable.present] < 0).any():
+            variable = variable_of(variable.data.where(likelihood.positions >= 0), coords)
         counts = likelihood.row_weights if likelihood else None
         if counts is not None and not (counts % 1).any():
             variable = variable.repeated(counts)

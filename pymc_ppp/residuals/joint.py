@@ -1,6 +1,6 @@
 """The residuals of vectors, series and angles: all of them together, and each part's by itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,22 +10,47 @@ import pandas as pd
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.time import Time
-from pymc_ppp.distributions.family import FamilyLaw
+from pymc_ppp.distributions.family import FamilyLaw, Kind
+from pymc_ppp.distributions.joint.compositions import DirichletMultinomial, Multinomial
 from pymc_ppp.distributions.joint.law import Factors, JointLaw
 from pymc_ppp.distributions.real_line import REAL_LINE
-from pymc_ppp.engine.factored import affordable_draws, is_factored, joint_law, whole_data
+from pymc_ppp.engine.factored import (
+    affordable_draws,
+    completed,
+    imputations,
+    is_factored,
+    joint_law,
+    whole_data,
+)
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.models.protocol import Grouping
-from pymc_ppp.residuals.joint_advice import is_ordinal, joint_cures, part_noun
+from pymc_ppp.residuals.joint_advice import is_ordinal, joint_cures, part_nouns
 from pymc_ppp.residuals.residuals import LawResiduals, Residuals, randomised
 from pymc_ppp.residuals.source import Source, Topic, Unchecked, label_text
 
 MOST_PARTS = 12
 MOST_CORRELATED = 200
-FEWEST_ROWS = 8
+FEWEST_ROWS = 3
 # With a source for each part, the whole keeps what the parts have in common.
-WHOLE: dict[Topic, float] = {"scale": 0.7, "shape": 0.6, "spread": 0.4, "dependence": 1}
-PART: dict[Topic, float] = {"scale": 0.3, "shape": 0.4, "spread": 0.6, "frequencies": 0.5}
+WHOLE: dict[Topic, float] = {
+    "scale": 0.7,
+    "shape": 0.6,
+    "spread": 0.4,
+    "outliers": 0.3,
+    "dependence": 1,
+}
+PART: dict[Topic, float] = {
+    "scale": 0.3,
+    "shape": 0.4,
+    "spread": 0.6,
+    "frequencies": 0.3,
+    "outliers": 0.7,
+}
+# Counts give most of α to dispersion, which a Dirichlet-multinomial fits by construction.
+OF_COUNTS: dict[type, dict[Topic, float]] = {
+    Multinomial: {"scale": 0.35, "dependence": 0.4},
+    DirichletMultinomial: {"scale": 0.1},
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,6 +60,8 @@ class VectorSource(Source):
     table: Array
     """For each row and part, its residual's index; −1 for none."""
     parts: Sequence[str]
+    plural: str = "variables"
+    """What the parts are."""
     first_paired: int = 0
     """Pairs of the parts before this one are another source's."""
 
@@ -47,8 +74,9 @@ def joint_sources(
     likelihood, name = response.likelihood, response.name
     assert likelihood is not None
     with np.errstate(all="ignore"):
-        reader = _Reader(response, design, joint_law(response.probe(1)))
+        reader = _Reader(response, design)
     law, shape = reader.law, likelihood.shape
+    noun, plural = part_nouns(law)
     vector_axes = likelihood.event_ndim - (law.time_axis is not None)
     count = shape[-1] if vector_axes and np.prod(shape[:-1]) >= FEWEST_ROWS else 1
     whole, index = reader.source("independent")
@@ -62,10 +90,10 @@ def joint_sources(
     table = np.full(np.prod(shape), -1)
     table[response.places[index]] = np.arange(len(index))
     if count > MOST_PARTS:
-        yield Unchecked(f"each {part_noun(law)} of {name} alone, as there are over {MOST_PARTS}")
+        yield Unchecked(f"each {noun} of {name} alone, as there are over {MOST_PARTS}")
     else:
-        whole = replace(whole, emphasis=WHOLE, weight=0)
-    yield VectorSource(**vars(whole), table=table.reshape(-1, count), parts=names)
+        whole = replace(whole, emphasis=_emphasis(WHOLE, law), weight=0)
+    yield VectorSource(**vars(whole), table=table.reshape(-1, count), parts=names, plural=plural)
     for part, label in enumerate(names if count <= MOST_PARTS else ()):
         # A matrix's rows depend on each other, so its parts given the rest do too.
         view = "conditionals" if vector_axes == 1 else "independent"
@@ -74,44 +102,53 @@ def joint_sources(
             yield replace(
                 source,
                 part=label if names.count(label) == 1 else str(part),
-                prefix=f"for {part_noun(law)} {label}, ",
-                emphasis={topic: factor / count for topic, factor in PART.items()},
+                prefix=f"for {noun} {label}, ",
+                emphasis=_emphasis(PART, law, count),
                 weight=1 / count,
             )
+
+
+def _emphasis(factors: dict[Topic, float], law: JointLaw, parts: int = 1) -> dict[Topic, float]:
+    own = OF_COUNTS.get(type(law), {})
+    return {topic: factor * own.get(topic, 1) / parts for topic, factor in factors.items()}
 
 
 class _Reader:
     """Matches a law's factors with a response's values."""
 
-    def __init__(self, response: Response, design: Design, law: JointLaw) -> None:
-        self.response, self.law, self.y = response, law, whole_data(response)
+    def __init__(self, response: Response, design: Design) -> None:
+        self.response, self.y, self.inputs = response, whole_data(response), imputations(response)
+        self.probe = response.probe(1, self.inputs)
+        self.law = law = joint_law(self.probe)
         self.along = np.unravel_index(response.places, law.shape)
         self.design = design if law.time_axis is None else self._in_time(design, law.time_axis)
-        self._factors: dict[str, Factors] = {}
 
     @np.errstate(all="ignore")
     def source(self, view: str, part: int | None = None) -> tuple[Source, Array]:
         """From one of the law's factorings; and which of the response's values it holds."""
         response, variable = self.response, self.response.variable
-        if view not in self._factors:
-            self._factors[view] = getattr(self.law, view)(self.y)
-        law, _, cells = self._factors[view]
+        factors = partial(_factors, view, response.name, self.y)
+        law, _, cells = factors(self.probe)
         columns = np.full(self.y.size + 1, -1)
         columns[cells.ravel()] = np.arange(cells.size)
         columns = columns[response.places]
         index = np.flatnonzero((columns >= 0) & (part is None or self.along[-1] == part))
-        counts = isinstance(law, FamilyLaw) and law.discrete
+        kind: Kind = "continuous"
+        if isinstance(law, FamilyLaw) and law.discrete:
+            kind = "binary" if np.max(law.high) == 1 else "count"
+        counts = kind != "continuous"
         design = self.design.take(index) if part is None else self._of_part(index)
         binned = counts and part is not None and not design.lagged
         source = Source(
             replace(variable, values=variable.values[index], present=variable.present[index]),
             design,
-            partial(_residuals, view, self.y, columns[index], counts or part is not None),
-            "count" if counts else "continuous",
+            partial(_residuals, factors, columns[index], in_units=counts or part is not None),
+            kind,
+            inputs=self.inputs,
             cures=joint_cures(self.law),
             quantile=0.5 if counts else 0.75,
             binned=binned,
-            zeros=binned,
+            zeros=binned and kind == "count",
             most_draws=affordable_draws(response),
         )
         return source, index
@@ -169,10 +206,19 @@ class _Reader:
         )
 
 
+def _factors(view: str, name: str, y: Array, predictive: Predictive) -> Factors:
+    factor = getattr(joint_law(predictive), view)
+    return predictive.shared(view, lambda: factor(completed(name, y, predictive)))
+
+
 def _residuals(
-    view: str, y: Array, columns: Array, in_units: bool, predictive: Predictive
+    factors: Callable[[Predictive], Factors],
+    columns: Array,
+    predictive: Predictive,
+    *,
+    in_units: bool,
 ) -> Residuals:
-    law, values, cells = predictive.shared(view, lambda: getattr(joint_law(predictive), view)(y))
+    law, values, cells = factors(predictive)
     rng = predictive.batch.rng
 
     def cut(array: Array) -> Array:

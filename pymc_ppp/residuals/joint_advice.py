@@ -125,11 +125,8 @@ def is_ordinal(law: JointLaw) -> bool:
     return isinstance(law, Composition) and law.ordered
 
 
-def part_noun(law: JointLaw) -> str:
-    return (
-        "category"
-        if isinstance(law, Composition)
-        else "part"
-        if law.time_axis is None
-        else "series"
-    )
+def part_nouns(law: JointLaw) -> tuple[str, str]:
+    """For one, and for several."""
+    if isinstance(law, Composition):
+        return "category", "categories"
+    return ("part", "parts") if law.time_axis is None else ("series", "series")

@@ -7,7 +7,6 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
-import xarray as xr
 
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
@@ -32,12 +31,13 @@ def paired_sources(
     if skipped := len(matched[:-MOST_PARTNERS]):
         yield Unchecked(f"the correlation of {response.name} with {skipped} earlier variables")
     partners: list[_Partner] = []
-    inputs: dict[Hashable, xr.DataArray] = {}
+    inputs = dict(own.inputs)
     for other in matched[-MOST_PARTNERS:]:
         if (source := _cellwise(other)) is not None:
             assert other.likelihood is not None
             partners.append(_Partner(source, other.plan({})[0]))
             drawn = other.likelihood.parameters.items()
+            inputs |= source.inputs
             inputs |= {("partner", other.name, name): draws for name, draws in drawn}
     if not partners:
         return
@@ -96,7 +96,7 @@ class _Partner:
         batch, prefix = predictive.batch, ("partner", self.source.name)
         keys = [key for key in batch.values if isinstance(key, tuple) and key[:2] == prefix]
         values: dict[Hashable, Array] = {("law", key[2]): batch.values[key] for key in keys}
-        own = replace(batch, values=values, seed=int(batch.rng.integers(2**63)))
+        own = replace(batch, values={**batch.values, **values}, seed=int(batch.rng.integers(2**63)))
         return self.source.at(Predictive(self.replicator, own))
 
 

@@ -13,8 +13,10 @@ from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.residuals.residuals import Residuals, once
 from pymc_ppp.residuals.source import Source, Unchecked
 from pymc_ppp.statistics.discrepancies import has_density
+from pymc_ppp.statistics.named import NAMED
 
 PROBED_VALUES = 2**16
+FEWEST_PROBED = 20  # with fewer, the totals of rare events may agree by chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,8 @@ class ReplicatedSource(Source):
     """The law has a log density."""
     atoms: tuple[float, ...] = ()
     """Single values that recur in replicates that are otherwise continuous."""
+    constant: tuple[str, ...] = ()
+    """The statistics that are the same for every replicate, by construction."""
 
 
 def replicated_sources(response: Response, design: Design) -> Iterator[Source | Unchecked]:
@@ -32,6 +36,12 @@ def replicated_sources(response: Response, design: Design) -> Iterator[Source | 
     whole = not (values % 1).any()
     density = has_density(response) and not response.fit.is_prior
     unordered = density and likelihood and likelihood.kind in ("circular", "categorical")
+    joint = likelihood is not None and likelihood.event_ndim > 0
+    if likelihood is not None and not response.fit.is_prior:
+        yield Unchecked(
+            f"most faults of {response.name}, as its likelihood has no residuals and a few "
+            "statistics of replicates can see little"
+        )
     if design.lagged:
         lags = ", ".join(response.lags) or "its lags"
         yield Unchecked(f"time in {response.name}, whose replicates were drawn given {lags}")
@@ -50,8 +60,19 @@ def replicated_sources(response: Response, design: Design) -> Iterator[Source | 
         counted=True,
         density=density,
         atoms=() if whole else _atoms(probed),
+        constant=_constant(probed) if joint or len(probed) >= FEWEST_PROBED else (),
         width=6,
     )
+
+
+def _constant(replicates: Array) -> tuple[str, ...]:
+    """The mean, where the total is fixed; and the rest, where only the values' places change."""
+    if (replicates == replicates[0]).all():  # a law that is nearly certain, which the data may defy
+        return ()
+    if not np.ptp(np.sort(replicates), axis=0).any():
+        return tuple(NAMED)
+    fixed_total = np.ptp(replicates.mean(axis=1)) <= 1e-12 * np.abs(replicates).mean()
+    return ("mean",) if fixed_total else ()
 
 
 def _atoms(replicates: Array) -> tuple[float, ...]:

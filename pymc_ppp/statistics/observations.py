@@ -8,7 +8,14 @@ from pymc_ppp.core.estimators import indicator
 from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.core.ties import tie_tolerance
 from pymc_ppp.engine.discrepancy import Discrepancy, Score
-from pymc_ppp.engine.factored import affordable_draws, is_factored, joint_law, whole_data
+from pymc_ppp.engine.factored import (
+    affordable_draws,
+    completed,
+    imputations,
+    is_factored,
+    joint_law,
+    whole_data,
+)
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.models.flat import FlatLaw
 from pymc_ppp.statistics.discrepancies import require_density
@@ -24,14 +31,20 @@ def value_discrepancy(response: Response, estimator: str) -> Discrepancy:
     if response.has_tails and estimator != "indicator":
         return Discrepancy(("value",), "tail", partial(_exact, y))
     if is_factored(response) and estimator != "indicator":
-        read = partial(_conditional, whole_data(response), y)
-        return Discrepancy(("value",), "tail", read, most_draws=affordable_draws(response))
+        read = partial(_conditional, response.name, whole_data(response), y)
+        return Discrepancy(
+            ("value",),
+            "tail",
+            read,
+            inputs=imputations(response),
+            most_draws=affordable_draws(response),
+        )
     return Discrepancy(("value",), "indicator", partial(_counted, y))
 
 
-def _conditional(whole: Array, y: Array, predictive: Predictive) -> Score:
+def _conditional(name: str, whole: Array, y: Array, predictive: Predictive) -> Score:
     """Each cell given the rest of its vector and, in a series, the past."""
-    sides = joint_law(predictive).tails(whole)
+    sides = joint_law(predictive).tails(completed(name, whole, predictive))
     full = (np.broadcast_to(side, (predictive.size, *whole.shape[1:])) for side in sides)
     return Score(Tails(*map(predictive.law.columns.take, full)), y)
 
@@ -57,7 +70,7 @@ def rarity_discrepancy(response: Response, estimator: str) -> Discrepancy:
     if exact and likelihood.normal:
         read = partial(_normal_rarity, y)
     elif exact and is_factored(response):
-        read = partial(_angle_rarity, whole_data(response), y)
+        read = partial(_angle_rarity, response.name, whole_data(response), y)
     elif (
         exact
         and likelihood.support_size
@@ -88,9 +101,9 @@ def _normal_rarity(y: Array, predictive: Predictive) -> Score:
     return Score(Tails.continuous(1 - above, above), y)
 
 
-def _angle_rarity(whole: Array, y: Array, predictive: Predictive) -> Score:
+def _angle_rarity(name: str, whole: Array, y: Array, predictive: Predictive) -> Score:
     """The density falls alike on both sides of the mean."""
-    tails = _conditional(whole, y, predictive).tails
+    tails = _conditional(name, whole, y, predictive).tails
     above = 2 * np.minimum(tails.below, tails.above)
     return Score(Tails.continuous(1 - above, above), y)
 

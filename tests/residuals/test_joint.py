@@ -88,7 +88,7 @@ def test_many_parts_get_one_check_of_all_their_pairs(rng):
     y = rng.normal(size=(80, 20))
     y[:, 17] = 0.8 * y[:, 3] + 0.6 * y[:, 17]
     report = ppp.check(fit_to(y=y), model=lambda s: stats.multivariate_normal(cov=s * np.eye(20)))
-    assert causes(report) == ["correlation"] and report.findings[0].startswith("3 and 17 are")
+    assert causes(report) == ["correlation"] and report.findings[0].startswith("parts 3 and 17 are")
     assert any("each part of y" in text for text in report.unexamined)
 
 
@@ -211,3 +211,27 @@ def test_ordered_counts_whose_odds_are_not_proportional(rng):
         lambda s: {"n": 20, "eta": 0.8 * s * pm.Data("x", x), "cutpoints": np.array([-1.0, 1])},
     )
     assert "proportional odds do not hold" in report.findings[0]
+
+
+def test_a_series_carries_on_through_its_imputed_gaps(rng):
+    y = rng.normal(size=60)
+    y[[3, 20]], y[50] = np.nan, 9
+    with pm.Model() as model, pytest.warns(UserWarning, match="missing"):
+        pm.AR("y", [0.5 * pm.Normal("s")], init_dist=pm.Normal.dist(), observed=y)
+    imputed = rng.normal(size=(1, 8, 2))
+    filled = np.tile(y, (1, 8, 1))
+    filled[..., [3, 20]] = imputed
+    posterior = {"s": np.ones((1, 8)), "y_unobserved": imputed, "y": filled}
+    fit = from_dict({"posterior": posterior, "observed_data": {"y_observed": y[~np.isnan(y)]}})
+    report = ppp.check(fit, model=model)
+    assert report.examined[0].startswith("y (57 values)") and "at 50" in report.findings[0]
+    p = ppp.pointwise(fit, model=model, alternative="greater").variables["y"]["p"]
+    assert p[21] == pytest.approx(stats.norm.sf(y[21], imputed[..., 1] / 2).mean())
+
+
+def test_a_law_with_no_residuals_skips_its_fixed_mean_and_says_it_sees_little(rng):
+    y = rng.normal(size=(30, 4))
+    report = check(pm.ZeroSumNormal, y - y.mean(axis=1, keepdims=True), lambda s: {"sigma": s})
+    labels = {line.statistic for line in report.lines}
+    assert "std" in labels and "mean" not in labels
+    assert "can see little" in report.unexamined[0]

@@ -21,8 +21,6 @@ class StateSpace(JointLaw):
     """
 
     shape: Shape
-    gap_marker: float
-    """A value that stands for a gap, as NaN does."""
     start_mean: Array
     start_covariance: Array
     state_intercept: Array
@@ -51,15 +49,12 @@ class StateSpace(JointLaw):
         return (self.intercept + self.design @ states + shocks(self.noise, size[1]))[..., 0]
 
     def conditionals(self, y: Array) -> Factors:
-        y = self._unmarked(y)
         return self._informed(self.forecasts(y).conditionals(y))
 
     def independent(self, y: Array) -> Factors:
-        y = self._unmarked(y)
         return self._informed(self.forecasts(y).independent(y))
 
     def tails(self, y: Array) -> Tails:
-        y = self._unmarked(y)
         return self.forecasts(y).tails(y)
 
     def _informed(self, factors: Factors) -> Factors:
@@ -68,7 +63,6 @@ class StateSpace(JointLaw):
         return factors._replace(cells=np.where(seen > self.transition.shape[-1], factors.cells, -1))
 
     def _log_density(self, y: Array) -> Array:
-        y = self._unmarked(y)
         return self.forecasts(y).log_density(y).sum(axis=-1)
 
     def forecasts(self, y: Array) -> Elliptical:
@@ -104,9 +98,6 @@ class StateSpace(JointLaw):
         kept = np.eye(spread.shape[-1]) - gain @ design  # Joseph's form stays positive
         spread = kept @ spread @ kept.mT + gain @ noise @ gain.mT
         return variance, gain, transition @ spread @ transition.mT + _at(self.state_noise, t)
-
-    def _unmarked(self, y: Array) -> Array:
-        return np.where(y == self.gap_marker, np.nan, y)
 
 
 def _at(matrices: Array, t: int) -> Array:

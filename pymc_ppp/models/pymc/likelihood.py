@@ -43,13 +43,14 @@ def _likelihood(name: str, model_data: ModelData) -> Likelihood:
         )
     upstream = Upstream(wanted.fitted, conditional, model_data)
     predictors = find_predictors(upstream, y.shape, conditional.own_data)
+    positions = np.where(y.ravel()[response.positions] == spec.gap_marker, -1, response.positions)
     if spec.event_ndim and np.isnan(y).any():
         spec = replace(spec, has_density=False)
     return Likelihood(
         conditional.parameters,
         given,
         y.shape,
-        response.positions,
+        positions,
         **spec.traits(),
         width=sum(values.size for values in first),
         threads=not given.program.compiles,

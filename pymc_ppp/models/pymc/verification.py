@@ -104,7 +104,7 @@ def _is_pymcs(reading: Reading, rv: Variable, draws: Sequence[Array], y: Array) 
 def _overflows_easily(x: Variable) -> bool:
     """Such as a sum of Booleans, which is 1 or 2 by what the rewrites make of its context."""
     is_arithmetic = operation(x) in ("Add", "Sub") or (operation(x) == "Mul" and x.dtype != "bool")
-    return is_arithmetic and np.dtype(x.dtype).itemsize < 4
+    return is_arithmetic and np.dtype(x.dtype).itemsize < 4 and not all(x.type.broadcastable)
 
 
 def _at_draws(

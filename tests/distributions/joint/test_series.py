@@ -59,7 +59,7 @@ def system(times, varying):
 
 def state_space(times, matrices):
     arrays = [np.ones((1, 3, 1)), 4 * np.eye(3)[None], *matrices.values()]
-    return StateSpace((times, 2), np.nan, *(array[None] for array in arrays))
+    return StateSpace((times, 2), *(array[None] for array in arrays))
 
 
 @pytest.mark.parametrize("varying", [False, True])

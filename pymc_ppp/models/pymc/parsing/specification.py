@@ -1,5 +1,6 @@
 """A recipe for a law, and the graph variables whose values it needs."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -31,6 +32,8 @@ class LawSpec(Traits):
     """Single values have mass, though the kind is continuous."""
     censoring: tuple[Variable, ...] = ()
     """The bounds."""
+    gap_marker: float = math.nan
+    """A value that stands for a gap in the data."""
 
     @property
     def smooth(self) -> bool:

@@ -187,6 +187,10 @@ def test_the_means_predictor_is_found(case):
     assert any(np.array_equal(column.ravel(), X.ravel()) for column in columns)
 
 
+def test_a_small_covariance_gives_no_predictor():
+    assert not read("root").predictors and not read("precision").predictors
+
+
 def test_a_kernels_inputs_are_predictors_and_its_indices_are_not():
     inputs = np.random.default_rng(0).normal(size=(12, 2))
     with pm.Model() as model:

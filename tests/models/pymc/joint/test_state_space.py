@@ -4,10 +4,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+import xarray as xr
 from pymc_extras.statespace import structural
 from scipy import stats
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
 
+import pymc_ppp as ppp
 from tests.models.fits import fit_of, law_of, likelihood_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -42,7 +44,7 @@ def test_the_innovations_are_those_of_statsmodels(kind, start, options):
     likelihood = likelihood_of(model, fit, "obs")
     assert likelihood.factored, "the filter's scan was not recognised"
     law = law_of(likelihood)
-    assert law.part.gap_marker == options.get("missing_fill_value", -9999)
+    assert np.flatnonzero(likelihood.positions < 0).tolist() == [4]
     assert law.part.noise.item() - 0.49 == pytest.approx(options.get("cov_jitter", 1e-8), rel=1e-4)
 
     oracle = KalmanFilter(1, 2, transition=np.eye(2), selection=np.eye(2), obs_cov=[[0.49]])
@@ -53,5 +55,9 @@ def test_the_innovations_are_those_of_statsmodels(kind, start, options):
     expected = stats.norm.sf(
         filtered.forecasts_error[0] / filtered.forecasts_error_cov[0, 0] ** 0.5
     )
-    found = law.tails(fit.observed["obs"].values[None]).above
+    found = law.tails(y[None]).above
     np.testing.assert_allclose(found[0, :, 0], expected, 1e-3)
+    saved = xr.DataTree.from_dict(dict(fit.groups))
+    assert ppp.pvalue(saved, "min", model=model).summary()["observed"].item() == np.nanmin(y)
+    # The gap is left out, and so is one time for each state.
+    assert ppp.check(saved, model=model).residuals["obs"].sizes["value"] == 12 - 1 - 2

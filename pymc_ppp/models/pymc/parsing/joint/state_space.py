@@ -1,5 +1,7 @@
 """Reading the state-space models of pymc-extras."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
@@ -29,7 +31,5 @@ def state_space(node: Apply, wanted: LawParameters) -> LawSpec:
         matrices["obs_cov"] + jitter * np.eye(shape[-1]),
     ]
     places = [wanted.add(pt.atleast_Nd(x, n=3)) for x in arrays]
-    marker = system.gap_marker
-    return joint_spec(
-        lambda at: StateSpace(shape, marker, *map(at, places)), "state-space", event_ndim=2
-    )
+    spec = joint_spec(lambda at: StateSpace(shape, *map(at, places)), "state-space", event_ndim=2)
+    return replace(spec, gap_marker=system.gap_marker)

@@ -118,9 +118,7 @@ def _elliptical(
     event_ndim: int = 1,
 ) -> LawSpec:
     shape = wanted.shape
-    if operation(mean) == "Second":  # PyMC broadcasts it against a column of the covariance
-        mean = mean.owner.inputs[1]
-    place = wanted.parameter(mean, len(shape))
+    place = wanted.parameter(_as_given(mean), len(shape))
     freedom = None if nu is None else wanted.bound(nu[..., None], len(shape))
 
     def build(at: ValueAt) -> Elliptical:
@@ -128,6 +126,13 @@ def _elliptical(
         return Elliptical(shape, at(place), covariance(at), nu, event_ndim)
 
     return joint_spec(build, family, event_ndim=event_ndim)
+
+
+def _as_given(mean: Variable) -> Variable:
+    """PyMC broadcasts a mean against a column of the covariance, which is no predictor."""
+    if mean.owner and isinstance(mean.owner.op, DimShuffle) and mean.owner.op.is_left_expand_dims:
+        return _as_given(mean.owner.inputs[0])
+    return mean.owner.inputs[1] if operation(mean) == "Second" else mean
 
 
 def _dense(matrix: Variable, wanted: LawParameters, ndim: int) -> SpectrumAt:
