@@ -52,7 +52,7 @@ def function_of(law, names):
 
 def predictor(values, columns):
     mean = values["a"] + sum(values[f"b_{name}"] * values[name] for name in columns)
-    return mean + values["u"][values["g"]] if "u" in values else mean
+    return mean + values["u"][..., values["g"]] if "u" in values else mean
 
 
 def linear(y, rng, columns, *, groups=None, tau=None, coords=None, draws=400, **keywords):

@@ -1,11 +1,12 @@
 """How often ``check`` rejects, beside ArviZ's LOO-PIT test and the textbook statistics.
 
-Run as ``python -m benchmarks.power [data sets]``, on PyMC 6 and ArviZ 1.
+Run as ``python -m benchmarks.power [table ...]``, on PyMC 6 and ArviZ 1.
 """
 
 import inspect
 import sys
 import warnings
+from functools import partial
 
 import arviz_stats
 import numpy as np
@@ -13,7 +14,9 @@ import pymc as pm
 import xarray as xr
 
 import pymc_ppp as ppp
-from benchmarks.scenarios import FURTHER, RIGHT, SAMPLE, WRONG
+from benchmarks import patterns, unseen
+from benchmarks.posteriors import SAMPLE, Case
+from benchmarks.scenarios import FURTHER, RIGHT, WRONG
 
 ALPHA = 0.05
 TEXTBOOK = ["mean", "std", "min", "max", "median"]
@@ -21,46 +24,66 @@ TEXTBOOK = ["mean", "std", "min", "max", "median"]
 
 def with_replicates(fit, model, rng):
     """The fit with the groups that the peers need."""
-    known = {**fit["posterior"].data_vars, **fit["constant_data"].data_vars}
-    arrays = xr.broadcast(*(known[name] for name in inspect.signature(model).parameters))
-    law = model(*(array.transpose(*SAMPLE, "obs").values for array in arrays))
-    log_density = law.logpmf if hasattr(law.dist, "pmf") else law.logpdf
-    fit, dims = fit.copy(), (*SAMPLE, "obs")
-    fit["posterior_predictive"] = xr.Dataset({"y": (dims, law.rvs(random_state=rng))})
-    fit["log_likelihood"] = xr.Dataset({"y": (dims, log_density(fit["observed_data"]["y"].values))})
+    known = {name: array.values for name, array in fit["constant_data"].items()}
+    known |= {name: np.atleast_3d(array.values) for name, array in fit["posterior"].items()}
+    law = model(**{name: known[name] for name in inspect.signature(model).parameters})
+    y, dims = fit["observed_data"]["y"].values, (*SAMPLE, "obs")
+    logs = (law.logpmf if hasattr(law.dist, "pmf") else law.logpdf)(y)
+    fit = fit.copy()
+    fit["posterior_predictive"] = xr.Dataset({"y": (dims, law.rvs(logs.shape, random_state=rng))})
+    fit["log_likelihood"] = xr.Dataset({"y": (dims, logs)})
     return fit
 
 
-def trial(scenario, rng):
-    """Whether check, LOO-PIT and the textbook reject; and whether check names the true fault."""
-    fit = with_replicates(scenario.fit(rng), scenario.model, rng)
-    report = ppp.check(fit, model=scenario.model, random_seed=rng)
+def peers(case, rng):
+    """Whether LOO-PIT and the textbook reject."""
+    fit = with_replicates(case.fit, case.model, rng)
     pit = arviz_stats.loo_pit(fit, pareto_pit=True, random_state=int(rng.integers(2**32)))
     uniformity = pit.azstats.uniformity_test(dim="obs", method="pot_c")[0]["y"].item()
     # The textbook rule has no correction of any kind: a raw tail below 2.5% on either side.
-    textbook = (
-        ppp.pvalue(fit, TEXTBOOK, ties="inclusive").summary()[["p", "p_lower"]].min(axis=None)
+    tails = ppp.pvalue(fit, TEXTBOOK, ties="inclusive").summary()[["p", "p_lower"]]
+    return uniformity <= ALPHA, tails.min(axis=None) <= ALPHA / 2
+
+
+def trial(scenario, faults, rng, with_peers):
+    """Whether check rejects, whether it names the true fault, and whether the peers reject."""
+    case = scenario(rng)
+    report = ppp.check(
+        case.fit, model=case.model, random_seed=rng, progressbar=False, **case.keywords
     )
     rejected = report.p_corrected <= ALPHA
-    named = rejected and report.lines[0].statistic.startswith(scenario.faults)
-    return rejected, uniformity <= ALPHA, textbook <= ALPHA / 2, named
+    named = rejected and report.lines[0].statistic.startswith(faults)
+    return rejected, named, *(peers(case, rng) if with_peers else ())
 
 
-def table(title, scenarios, sets):
-    print(
-        f"\n| {title} | `check` | LOO-PIT | textbook | first finding right |\n" + "| --- " * 5 + "|"
-    )
+def table(title, scenarios, sets, with_peers=True):
+    columns = [title, "`check`", *["LOO-PIT", "textbook"] * with_peers, "first finding right"]
+    print(f"\n| {' | '.join(columns)} |\n" + "| --- " * len(columns) + "|")
     rates = []
-    for name, scenario in scenarios.items():
+    for name, (scenario, faults) in scenarios.items():
         rng = np.random.default_rng(0)
-        rates.append(np.mean([trial(scenario, rng) for _ in range(sets)], axis=0))
-        print(line(name, rates[-1], scenario.faults), flush=True)
-    print(line("**mean**", np.mean(rates, axis=0), scenario.faults))
+        rates.append(np.mean([trial(scenario, faults, rng, with_peers) for _ in range(sets)], 0))
+        print(line(name, rates[-1], faults), flush=True)
+    print(line("**mean**", np.mean(rates, axis=0), faults))
 
 
 def line(name, rates, faults):
-    named = f"{rates[3] / rates[0]:.2f}" if faults and rates[0] else ""
-    return "| " + " | ".join([name, *(f"{rate:.3f}" for rate in rates[:3]), named]) + " |"
+    rejected, named, *others = rates
+    right = f"{named / rejected:.2f}" if faults and rejected else ""
+    return "| " + " | ".join([name, *(f"{rate:.3f}" for rate in (rejected, *others)), right]) + " |"
+
+
+def flat(scenarios):
+    def case(scenario, rng):
+        return Case(scenario.fit(rng), scenario.model, {})
+
+    return {name: (partial(case, own), own.faults) for name, own in scenarios.items()}
+
+
+def unseen_faults(strength):
+    return {
+        name: (partial(make, k=strength), faults) for name, (make, faults) in unseen.FAULTS.items()
+    }
 
 
 def sampled_false_alarms(build, simulate, sets, **keywords):
@@ -85,22 +108,6 @@ def sampled_false_alarms(build, simulate, sets, **keywords):
     return alarms / sets
 
 
-GROUP = np.repeat(np.arange(20), 5)
-
-
-def hierarchical(data):
-    with pm.Model() as model:
-        effect = pm.HalfNormal("tau") * pm.Normal("z", shape=20)
-        mean = pm.Normal("mu") + effect[GROUP]
-        pm.Normal("y", mean, pm.LogNormal("sigma", 0, 0.5), observed=pm.Data("data", data))
-    return model
-
-
-def hierarchical_data(rng):
-    mean = rng.normal() + abs(rng.normal()) * rng.normal(size=20)
-    return {"data": rng.normal(mean[GROUP], rng.lognormal(0, 0.5))}
-
-
 def censored(data, bound):
     with pm.Model() as model:
         times = pm.Weibull.dist(pm.LogNormal("shape", 0, 0.3), pm.LogNormal("scale", 0, 0.5))
@@ -114,13 +121,25 @@ def censored_data(rng):
     return {"data": np.minimum(times, ends), "bound": np.where(times > ends, ends, 1e3)}
 
 
+def right_enough():
+    scenarios = {name: (scenario, ()) for name, scenario in patterns.RIGHT_ENOUGH.items()}
+    table("right enough", scenarios, 200, with_peers=False)
+    rate = sampled_false_alarms(censored, censored_data, 200)
+    print(f"| censored Weibull, NUTS | {rate:.3f} | |")
+
+
+TABLES = {
+    "flat": lambda: table("wrong model", flat(WRONG), 200),
+    "patterns": lambda: table("missing pattern", patterns.MILD, 200),
+    "further": lambda: table("further faults", flat(FURTHER), 100),
+    "gross": lambda: table("fitted; true", patterns.GROSS, 100, with_peers=False),
+    "unseen": lambda: table("unseen, mild", unseen_faults(1), 100),
+    "unseen-gross": lambda: table("unseen, gross", unseen_faults(3), 30, with_peers=False),
+    "right": lambda: table("right model", flat(RIGHT), 200),
+    "right-enough": right_enough,
+}
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # LOO-PIT warns of its Pareto shapes on most wrong models
-    count = int(sys.argv[1]) if sys.argv[1:] else 200
-    table("wrong model", WRONG, count)
-    table("further faults", FURTHER, count)
-    table("right model", RIGHT, count)
-    rate = sampled_false_alarms(hierarchical, hierarchical_data, count, by=GROUP)
-    print(f"| hierarchical, by group, NUTS | {rate:.3f} | | | |")
-    rate = sampled_false_alarms(censored, censored_data, count)
-    print(f"| censored Weibull, NUTS | {rate:.3f} | | | |")
+    for name in sys.argv[1:] or TABLES:
+        TABLES[name]()

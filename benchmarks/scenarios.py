@@ -8,7 +8,7 @@ import scipy.stats as st
 import xarray as xr
 from scipy.special import expit
 
-SAMPLE = ("chain", "draw")
+from benchmarks.posteriors import SAMPLE
 
 
 def normal(a, b, sigma, x):

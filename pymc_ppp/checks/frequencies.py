@@ -114,7 +114,7 @@ class CountFrequencies(OneSided):
     """Any of the counts from 1 to 10 that is too common or too rare, as when answers are heaped."""
 
     name, topic, countable, costly, share = "count_frequencies", "frequencies", False, True, 0.2
-    needs = "a likelihood of counts"
+    needs, omnibus = "a likelihood of counts", True
 
     @classmethod
     def propose(cls, source: Source) -> Iterator[Self]:

@@ -12,6 +12,7 @@ from pymc_ppp.checks.pivots import sum_test, t_test
 from pymc_ppp.core.sums import BLURRED_RESOLUTION
 from pymc_ppp.core.tails import TINY, Array
 from pymc_ppp.design.span import Span
+from pymc_ppp.residuals.bins import quadratic_beyond_zero
 from pymc_ppp.residuals.residuals import LawResiduals, Residuals
 from pymc_ppp.results.evidence import Evidence, Quantiles
 from pymc_ppp.statistics.exact import chi_square_tails
@@ -84,7 +85,9 @@ class Dispersion(Check):
     def score(self, residuals: Residuals) -> Pivot:
         if self.summed:
             assert isinstance(residuals, LawResiduals)
-            return sum_test(_informative(residuals) * residuals.bins.quadratic, residuals.bins)
+            bins = residuals.bins
+            scores = quadratic_beyond_zero(bins) if self.source.free_zeros else bins.quadratic
+            return sum_test(_informative(residuals) * scores, bins)
         z, freedom = residuals.z, max(self.source.size - 1, 1)
         z = z - z.mean(axis=1, keepdims=True) if self.source.size > 1 else z
         squares = np.vecdot(z, z)

@@ -3,6 +3,7 @@
 from pymc_ppp.models.protocol import Likelihood
 
 DISPERSED = ("NegativeBinomial", "nbinom", "BetaBinomial", "betabinom")
+INFLATED = ("ZeroInflated", "Hurdle")
 # By a part of the family's name, in PyMC and in SciPy. Later rows override earlier ones.
 CURES: dict[tuple[str, ...], dict[str, str]] = {
     ("Binomial", "binom"): {
@@ -17,7 +18,7 @@ CURES: dict[tuple[str, ...], dict[str, str]] = {
         "count shape": "try a zero-inflated likelihood, or a mixture",
         "extra zeros": "try a zero-inflated or hurdle likelihood",
     },
-    ("ZeroInflated", "Hurdle"): {
+    INFLATED: {
         "extra zeros": "widen the prior of the share of zeros, or let it depend on a predictor",
         "missing zeros": "widen the prior of the share of zeros, or try a hurdle likelihood",
         "zeros trend": "let the share of zeros depend on {x}",
@@ -38,12 +39,11 @@ CURES: dict[tuple[str, ...], dict[str, str]] = {
 }
 
 
-def has_dispersion(likelihood: Likelihood) -> bool:
-    """Whether a family of counts fits its own dispersion."""
-    return any(part in likelihood.family for part in DISPERSED)
+def is_among(families: tuple[str, ...], likelihood: Likelihood) -> bool:
+    family = "StudentT" if likelihood.family == "t" else likelihood.family
+    return any(part in family for part in families)
 
 
 def cures_of(likelihood: Likelihood) -> dict[str, str]:
-    family = "StudentT" if likelihood.family == "t" else likelihood.family
-    rows = (cures for parts, cures in CURES.items() if any(part in family for part in parts))
+    rows = (cures for families, cures in CURES.items() if is_among(families, likelihood))
     return {fault: cure for cures in rows for fault, cure in cures.items()}

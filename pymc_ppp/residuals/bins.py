@@ -54,3 +54,15 @@ def unexplained(scores: Array, linear: Array, masses: Array) -> Array:
     centred = scores - (masses * scores).sum(axis=0)
     centred -= linear * np.einsum("b...,b...,b...->...", masses, centred, linear)
     return centred
+
+
+def quadratic_beyond_zero(bins: Bins) -> Array:
+    """The quadratic scores under the law of the values above zero; a zero scores nothing."""
+    masses = bins.masses.copy()
+    masses[0] = 0
+    masses /= masses.sum(axis=0).clip(min=1e-300)
+    linear = bins.linear - (masses * bins.linear).sum(axis=0)
+    linear /= np.sqrt((masses * linear**2).sum(axis=0)).clip(min=1e-6)
+    scores = unexplained(linear**2, linear, masses)
+    scores[0] = 0
+    return scores

@@ -8,7 +8,7 @@ import numpy as np
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.engine.response import Predictive, Response
-from pymc_ppp.residuals.advice import cures_of, has_dispersion
+from pymc_ppp.residuals.advice import DISPERSED, INFLATED, cures_of, is_among
 from pymc_ppp.residuals.residuals import LawResiduals, normal_scores
 from pymc_ppp.residuals.source import Source
 
@@ -39,10 +39,11 @@ def observed_sources(
         design,
         residuals_of(response),
         likelihood.kind,
-        emphasis={"scale": 0.05} if has_dispersion(likelihood) else {},
+        emphasis={"scale": 0.05} if is_among(DISPERSED, likelihood) else {},
         cures=cures_of(likelihood),
         quantile=0.5 if atoms else 0.75,
         fitted=has_own_fitted(law.location()[0], design),
+        free_zeros=is_among(INFLATED, likelihood),
         binned=natural and likelihood.has_moments,
         support_size=likelihood.support_size,
         zeros=designed

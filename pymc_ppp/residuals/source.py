@@ -59,6 +59,8 @@ class Source:
     """Zero is one of several values, and has a mass of its own."""
     edges: Mapping[str, Array] = field(default_factory=dict)
     """As ``Likelihood.edges``, with an entry for each value."""
+    free_zeros: bool = False
+    """The share of zeros has a parameter, so dispersion shows only among the other values."""
     counted: bool = False
     """The residuals' law is unknown, so each statistic is ranked among the replicates'."""
     most_draws: int = 1000

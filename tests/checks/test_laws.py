@@ -82,7 +82,8 @@ def test_every_check_of_whole_numbers_is_valid(family, parameters):
     law = FamilyLaw(DISCRETE[family], parameters(np.tile(x, (sets, 1))))
     binary = family == "bernoulli"
     residuals = LawResiduals(law, law.draw(rng, (sets, 30)), rng, support_size=2 * binary or None)
-    source = source_of(design, kind=DISCRETE[family].kind, binned=True, zeros=not binary)
+    traits = {"zeros": not binary, "free_zeros": family == "negative_binomial"}
+    source = source_of(design, kind=DISCRETE[family].kind, binned=True, **traits)
     checks = battery_of(source)
     assert any(check.summed for check in checks)
     for check in checks:
