@@ -33,10 +33,11 @@ h1 {font-size: 1.4rem; line-height: 1.3}
 p, h1 {overflow-wrap: anywhere}
 figure, .table {margin: 1.5rem 0; overflow-x: auto}
 svg {max-width: 100%; min-width: 38rem; height: auto; fill: currentColor}
-svg [style*="stroke: #000000"] {stroke: currentColor !important}
+[style*="stroke: #000000"] {stroke: currentColor !important}
 @media (prefers-color-scheme: dark) {
-  svg [style*="fill: #595959"] {fill: #a6a6a6 !important}
-  svg [style*="stroke: #595959"] {stroke: #a6a6a6 !important}
+  [style*="fill: #1f77b4"] {fill: #62b0e8 !important}
+  [style*="fill: #595959"] {fill: #a6a6a6 !important}
+  [style*="stroke: #595959"] {stroke: #a6a6a6 !important}
 }
 table {border-collapse: collapse; font-variant-numeric: tabular-nums}
 th, td {padding: 0.2em 0.8em; text-align: right; border-bottom: 1px solid #8884}

@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_ppp.core.tails import Array
 from pymc_ppp.plots.render.axis import LABEL_LETTERS, Axis, axis_of, rows_axis
-from pymc_ppp.plots.render.binning import thin
+from pymc_ppp.plots.render.binning import GOLDEN, thin
 from pymc_ppp.plots.render.panel import Panel, message_panel
 from pymc_ppp.plots.render.text import label_text
 from pymc_ppp.results.evidence import (
@@ -27,7 +27,7 @@ EVIDENCE_VISUALS = (
 )
 EXPECTED = {"color": "B1", "linestyle": "C1", "width": 1.2, "label": "expected"}
 BAND: dict[str, Any] = {"color": "B3", "alpha": 0.3, "label": "95% band"}
-OUTLIER = {"color": "C3", "marker": "C4", "size": 45, "label": "furthest out"}
+OUTLIER = {"color": "C1", "marker": "C4", "size": 45, "label": "furthest out"}
 MOST_ROWS = 14
 MOST_TICKS = 31  # groups past which an axis no longer names some of them
 MOST_NAMED = 6
@@ -58,13 +58,21 @@ def _scatter(scatter: Scatter, name: str, title: str) -> Panel:
     faint = faint and len(x) > MANY and not scatter.marked
     panel = Panel(name, title, axis, Axis(f"mean {scatter.what}" if faint else scatter.what))
     if not faint:
-        dots(panel, x, scatter.y)
+        dots(panel, x if axis.log else _jittered(x), scatter.y)
     panel.band("band", centres, expected - reach, expected + reach, **BAND)
     panel.hline("expected", expected, **EXPECTED)
     panel.line("means", centres, scatter.means, color="C1", width=2.6, label="local mean")
     if scatter.marked:
         _mark(panel, x, scatter.y, len(x) - 1, scatter.marked)
     return panel
+
+
+def _jittered(x: Array) -> Array:
+    """Points at a few values are spread sideways, so that they do not hide each other."""
+    gaps = np.diff(np.unique(x))
+    if not 0 < len(gaps) < min(MOST_ROWS, len(x) / 5):
+        return x
+    return x + 0.25 * gaps.min() * (np.arange(len(x)) * GOLDEN % 1 - 0.5)
 
 
 def _unskewed(x: Array, axis: Axis) -> tuple[Array, Axis]:
@@ -151,7 +159,7 @@ def _map(places: Map, name: str, title: str) -> Panel:
     steps, largest = np.digitize(np.abs(places.scores), [1, 2]), min(160, 20_000 / len(places.x))
     for step, share in enumerate((0.12, 0.45, 1)):
         for visual, side, style in (
-            ("above", places.scores >= 0, {"color": "C3", "marker": "C2"}),
+            ("above", places.scores >= 0, {"color": "C1", "marker": "C2"}),
             ("below", places.scores < 0, {}),
         ):
             shared = {"size": share * largest, "alpha": 0.75, "label": f"{visual} the model"}

@@ -49,6 +49,10 @@ class Axis:
         at = np.log10(at) if self.log else at
         return (at[2:] - at[0]) / (at[1] - at[0])
 
+    def at_share(self, share: float, span: tuple[float, float]) -> float:
+        start, stop = span
+        return start ** (1 - share) * stop**share if self.log else start + share * (stop - start)
+
     def labelled_ticks(self, span: tuple[float, float]) -> dict[float, str] | None:
         """The ticks, or None to leave them to the backend."""
         if self.ticks is not None or not self.log:

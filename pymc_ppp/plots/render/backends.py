@@ -87,16 +87,19 @@ class Bokeh:
 
     def legend_kwargs(self, surround: Surround) -> dict[str, Any]:
         """Bokeh has no legend for a figure, so it stands beside the first row."""
-        empty: dict = {"x": [], "y": []}
-        return {"margin": 0, "border_line_color": None, "location": "top", "visual_kwargs": empty}
+        unseen = {"x": [np.nan], "y": [np.nan]}
+        return {"margin": 0, "border_line_color": None, "location": "top", "visual_kwargs": unseen}
 
     def finish(self, figure: Any, cells: list[tuple[Any, int, int]], surround: Surround) -> Any:
         from bokeh.layouts import column
         from bokeh.models.widgets.markups import Div
 
-        last = max(col for _, _, col in cells)
-        for target in (target for target, _, col in cells if col == last):
-            target.width += surround.legend_width
+        # A column's plots line up, so each takes the room of the longest tick labels among them.
+        lefts = np.zeros(max(col for _, _, col in cells) + 1)
+        np.maximum.at(lefts, [col for _, _, col in cells], [pad[0] for pad in surround.pads])
+        for target, _, col in cells:
+            target.width += round(lefts[col] - lefts.mean())
+            target.width += surround.legend_width * (col == len(lefts) - 1)
         size = surround.heading_style.get("text_font_size", "16px")
         colour = surround.heading_style.get("text_color", "inherit")
         styles = {"font-size": size, "color": colour, "font-weight": "bold", "white-space": "pre"}
@@ -130,6 +133,7 @@ class Plotly:
 
     def legend_kwargs(self, surround: Surround) -> dict[str, Any]:
         place = {"orientation": "h", "x": 0.5, "xanchor": "center", "yanchor": "top"}
+        place |= {"traceorder": "normal"}
         inert = {"itemclick": False, "itemdoubleclick": False, "font_size": self.font}
         return {"legend": place | inert, "legend_y": 0, "update_visuals": False}
 

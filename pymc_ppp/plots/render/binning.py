@@ -7,6 +7,7 @@ MOST_BINS = 30
 MOST_BARS = 60
 MOST_POINTS = 2000
 GRID = (70, 50)
+GOLDEN = (np.sqrt(5) - 1) / 2  # steps of this, unlike a stride, cannot lock on to a period
 
 
 def histogram(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -73,8 +74,7 @@ def thin(x: ArrayLike, y: ArrayLike, most: int = MOST_POINTS) -> np.ndarray:
     spread = np.ptp(points, axis=0)
     cells = ((points - points.min(axis=0)) / np.where(spread > 0, spread, 1) * GRID).astype(int)
     lone = np.unique(cells @ [GRID[1] + 1, 1], return_index=True)[1]
-    # Steps of the golden ratio, unlike a stride, cannot lock on to a period in the data.
-    even = (np.arange(most) * (np.sqrt(5) - 1) / 2 % 1 * len(finite)).astype(int)
+    even = (np.arange(most) * GOLDEN % 1 * len(finite)).astype(int)
     return finite[np.unique(np.concatenate([lone, even, points.argmin(0), points.argmax(0)]))]
 
 

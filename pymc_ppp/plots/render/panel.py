@@ -102,13 +102,12 @@ class Panel:
             for way in (1, -1) if across[i] < 0.5 else (-1, 1):
                 left, right = sorted(across[i] + way * np.array([0.01, 0.025 + length]))
                 covered = (np.abs(up - up[i]) < 0.035) & (across > left) & (across < right)
-                crossed = (a < right and b > left and abs(at - up[i]) < 0.08 for a, b, at in taken)
+                crossed = (a < right and b > left and abs(c - up[i]) < 0.08 for a, b, c in taken)
                 if left > 0 and right < 1 and not covered.any() and not any(crossed):
                     taken.append((left, right, up[i]))
-                    side, text = (
-                        ("left", f"\xa0\xa0{label}") if way > 0 else ("right", f"{label}\xa0\xa0")
-                    )
-                    self.text(name, x[i], y[i], text, horizontal_align=side)
+                    start, side = (left, "left") if way > 0 else (right, "right")
+                    at = self.x.at_share(start + way * 0.015, spans[0])
+                    self.text(name, at, y[i], label, horizontal_align=side)
                     break
 
 
