@@ -66,7 +66,7 @@ class Correlation(Check):
         z, pattern = residuals.z[0], np.zeros(source.size)
         pattern[predicted] = z[given]
         evidence = Scatter.of(
-            f"the residual of {first} (beside that of {second})", z[given], z[predicted]
+            f"residual of {first}", z[given], z[predicted], what=f"residual of {second}"
         )
         cure = self.cure("correlation", "give the parts a full covariance")
         return Finding(fault, cure, evidence, _Regression(pattern, predicted))

@@ -104,7 +104,9 @@ class ZerosTrend(_OfZeros):
         fault += f"and its upper half has {against_expected(zero[high], chance[:, high])}"
         cure = "try a hurdle or zero-inflated likelihood whose share of zeros depends on {x}"
         excess = (zero - chance[0]) / np.sqrt(np.mean(chance[0] * (1 - chance[0])))
-        evidence = Scatter.of(name, self.source.design.covariates[name], excess)
+        evidence = Scatter.of(
+            name, self.source.design.covariates[name], excess, what="excess of zeros"
+        )
         patch = odds_of(residuals, 0, self._pattern(chance[:1])[0])
         return Finding(fault, self.cure("zeros trend", cure, x=name), evidence, patch)
 

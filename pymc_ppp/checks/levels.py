@@ -45,7 +45,9 @@ class Jump(OneSided):
         fault = f"the series jumps {way} at {label}, by {amount(steps[worst])} sd"
         cure = self.cure("heavy tails", "allow for larger steps") + ", or add a step there"
         patch = Shift(residuals.trace(worst), 1 + np.log(self.source.size))
-        return Finding(fault, cure, Quantiles.of("step", residuals.smoothed[0], label), patch)
+        return Finding(
+            fault, cure, Quantiles.of("step", residuals.smoothed[0], (worst, label)), patch
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,7 +65,9 @@ class ProportionalOdds(Check):
         cure = self.cure("proportional odds", "give {x} a slope for each cutpoint", x=name)
         chance = residuals.bins.masses[cut + 1 :, 0].sum(axis=0).clip(RARE, 1 - RARE)
         excess = ((y > cut) - chance) / np.sqrt(chance * (1 - chance))
-        evidence = Scatter.of(name, self.source.design.covariates[name], excess)
+        evidence = Scatter.of(
+            name, self.source.design.covariates[name], excess, what="excess above the cut"
+        )
         x = self.source.design.standardised(name)
         return Finding(fault, cure, evidence, _CutSlope(x * np.array([y == cut + 1, y == cut]), x))
 

@@ -47,4 +47,7 @@ class Outliers(OneSided):
         cure = self.cure("outlier", f"look at its data, or try {heavier} likelihood")
         # Finding which value it is costs log n, beside its own parameter.
         patch = Shift(1.0 * (np.arange(source.size) == worst), 1 + np.log(source.size))
-        return Finding(fault, cure, Quantiles.of(source.noun, residuals.errors[0], label), patch)
+        # In the units of the rest: a scale that the outlier has widened would hide it.
+        rest = np.delete(residuals.errors[0], worst)
+        studentised = (residuals.errors[0] - rest.mean()) / (rest.std() or 1)
+        return Finding(fault, cure, Quantiles.of(source.noun, studentised, (worst, label)), patch)

@@ -104,19 +104,23 @@ class Frequencies(Evidence):
 
 @dataclass(frozen=True, eq=False)
 class Quantiles(Evidence):
-    """Some of ``size`` sorted residuals, with their ranks from 0, and the outermost one's label."""
+    """Some of ``size`` sorted residuals, with their ranks from 0."""
 
     noun: str
     size: int
     ranks: Array
     z: Array
     marked: str = ""
+    """The label of the one at fault, if any, whose residual is ``marked_z``."""
+    marked_z: float = 0.0
 
     @classmethod
-    def of(cls, noun: str, z: Array, marked: str = "") -> "Quantiles":
+    def of(cls, noun: str, z: Array, marked: tuple[int, str] | None = None) -> "Quantiles":
+        """``marked`` is one value's index and label."""
         ordered = np.sort(z[np.isfinite(z)])
         ranks = _shown(ordered)
-        return cls(noun, len(ordered), ranks, ordered[ranks], marked)
+        fault = (marked[1], float(z[marked[0]])) if marked else ()
+        return cls(noun, len(ordered), ranks, ordered[ranks], *fault)
 
     def expected(self) -> Array:
         return special.ndtri((self.ranks + 0.5) / self.size)

@@ -86,8 +86,9 @@ def test_spread_is_shown_against_its_covariate(drawn):
 
 
 def test_the_outlier_is_marked_and_named(drawn):
-    shown = explanation(drawn, checked(np.where(np.arange(240) == 9, -7, NOISE)), "outliers")
-    assert shown.xy("outlier")[1] == pytest.approx(-7)
+    errors, rest = np.where(np.arange(240) == 9, -7, NOISE), np.delete(NOISE, 9)
+    shown = explanation(drawn, checked(errors / 2), "outliers")
+    assert shown.xy("outlier")[1] == pytest.approx((-7 - rest.mean()) / rest.std())
     assert shown.artist("names").get_text().strip() == "9"
 
 

@@ -95,7 +95,7 @@ def _quantiles(quantiles: Quantiles, name: str, title: str) -> Panel:
     panel.line("expected", normal[[0, -1]], normal[[0, -1]], **EXPECTED)
     dots(panel, normal, z, alpha=1)
     if quantiles.marked:
-        _mark(panel, normal, z, int(np.abs(z - np.median(z)).argmax()), quantiles.marked)
+        _mark(panel, normal, z, int(np.abs(z - quantiles.marked_z).argmin()), quantiles.marked)
     return panel
 
 

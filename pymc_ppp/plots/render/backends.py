@@ -88,7 +88,7 @@ class Bokeh:
     def legend_kwargs(self, surround: Surround) -> dict[str, Any]:
         """Bokeh has no legend for a figure, so it stands beside the first row."""
         unseen = {"x": [np.nan], "y": [np.nan]}
-        return {"margin": 0, "border_line_color": None, "location": "top", "visual_kwargs": unseen}
+        return {"margin": 6, "border_line_color": None, "location": "top", "visual_kwargs": unseen}
 
     def finish(self, figure: Any, cells: list[tuple[Any, int, int]], surround: Surround) -> Any:
         from bokeh.layouts import column

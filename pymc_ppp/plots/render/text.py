@@ -40,6 +40,7 @@ def wrap(text: str, pixels: float, most: int = 3) -> str:
 def _wrap_line(line: str, pixels: float, most: int) -> str:
     letters = max(8, int(pixels * len(line) / max(text_width(line), 1)))
     line = re.sub(r" ([=<~]) ", "\xa0\\1\xa0", line)  # keeps a p-value on the line of its name
+    line = re.sub(r"(\(\w+) (?=[\d,]+\))", "\\1\xa0", line)  # and a number in brackets on one line
     kept = letters * most
     while len(lines := textwrap.wrap(shorten(line, kept), letters)) > most:
         kept -= 1
