@@ -36,7 +36,7 @@ CHECKS: list[type[Check]] = [
 ]
 
 
-def proposals(source: Source, kinds: Iterable[type[Check]] = CHECKS) -> Iterator[Check]:
+def proposals(source: Source, kinds: Iterable[type[Check]]) -> Iterator[Check]:
     for kind in kinds:
         if source.size >= kind.fewest and (kind.countable or not source.counted):
             yield from kind.propose(source)
@@ -45,7 +45,7 @@ def proposals(source: Source, kinds: Iterable[type[Check]] = CHECKS) -> Iterator
 def battery_of(source: Source) -> dict[Check, float]:
     """The checks that a source gets, each with its family's share of α."""
     shares = {}
-    for check in proposals(source):
+    for check in proposals(source, CHECKS):
         if (emphasis := source.emphasis.get(check.topic, source.weight)) and (share := check.share):
             shares[check] = emphasis * share
     return shares
