@@ -148,7 +148,7 @@ def _shared(value: Any) -> Any:
 
 
 def _plain(x: Any) -> Any:
-    return pt.tensor(x.name, dtype=x.dtype, shape=x.type.shape)
+    return pt.TensorType(x.dtype, x.type.shape)(x.name)
 
 
 def _unconstrained(model: Any, rv: Any) -> Any:
