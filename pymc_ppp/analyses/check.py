@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_ppp.checks.battery import out_of_reach, repeats_of, run_battery
 from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.coverage import examined, unexamined
+from pymc_ppp.checks.held_out import held_out_facts, rank_battery
 from pymc_ppp.checks.ranking import Diagnosis, across_parts, diagnoses, precedence
 from pymc_ppp.checks.registry import battery_of, split
 from pymc_ppp.core.multiple import holm
@@ -17,7 +18,8 @@ from pymc_ppp.core.options import joined, require_level
 from pymc_ppp.design.reading import Declared, design_of
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of
-from pymc_ppp.engine.request import notes_of, require_whole_weights, responses_of, seed_of
+from pymc_ppp.engine.new_data import requested
+from pymc_ppp.engine.request import notes_of, require_whole_weights, seed_of
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
 from pymc_ppp.residuals.registry import all_sources
@@ -34,6 +36,9 @@ from pymc_ppp.results.pvalues import (
 )
 from pymc_ppp.results.report import Line, Report
 
+Scores = tuple[dict[str, xr.Dataset], dict[Check, float], bool]
+"""Each variable's rows, each check's adjusted p-value, and whether the draws could reach α."""
+
 EXPLAINED_VALUES = 2**15
 NO_MODEL = (
     "With model=, the checks would use residuals and exact tails, and find much subtler faults."
@@ -47,6 +52,7 @@ def check(
     data: Any,
     *,
     model: Any = None,
+    new_data: Any = None,
     by: Any = None,
     covariates: Any = None,
     order: Any = None,
@@ -76,6 +82,9 @@ def check(
         The fit, or a netCDF file or Zarr store of it.
     model : pymc.Model, bambi.Model, callable or dict, optional
         As in :func:`pvalue`. With none, a weaker battery runs on the stored replicates.
+    new_data : dict or DataFrame, optional
+        Held-out rows, as in :func:`pvalue`. Each check then ranks them among their replicates,
+        and so does the whole battery, which makes ``p_corrected`` exact.
     by : str, array_like, or a list of these, optional
         Groupings, beyond the model's own: each a coordinate, a ``constant_data`` variable or
         labels. Adds checks of the groups' means, spreads and slopes.
@@ -113,7 +122,7 @@ def check(
     settings = Settings(seed=seed_of(random_seed), progressbar=progressbar)
     with open_fit(data, group, sample_dims) as fit:
         names = observed_names(fit, var_names, filter_vars, model)
-        responses = responses_of(fit, model, names, None, coords, data_pairs)
+        responses = requested(fit, model, new_data, settings.seed, names, None, coords, data_pairs)
         require_whole_weights(responses)
         designs = [
             design_of(response, Declared(by, covariates, order, space)) for response in responses
@@ -122,14 +131,13 @@ def check(
         owners, left_out = selected(owners, var_names, filter_vars)
         unchecked += [f"{joined(left_out)}, which var_names leaves out"] if left_out else []
         shares = _shares(owners, alpha, unchecked)
-        variables: dict[str, xr.Dataset] = {}
-        for number, response in enumerate(responses):
-            if own := [check for check in shares if owners[check.source] is response]:
-                variables |= run_battery(response, own, settings.of_variable(number))
+        run = _averaged if new_data is None else _ranked
+        variables, adjusted, can_reach = run(responses, owners, shares, settings, alpha)
         caveats = caveats_of(responses, replicated=any(source.counted for source in owners))
         notes = tuple(notes_of(responses, var_names))
-        checks = PValues(variables, False, "mid", "arbitrary", caveats, notes)
-        adjusted = _adjusted(shares, variables)
+        checks = PValues(
+            variables, False, "mid", "arbitrary", caveats, notes, *held_out_facts(responses)
+        )
         failed = (
             [] if checks.unreliable else [check for check in shares if adjusted[check] <= alpha]
         )
@@ -140,15 +148,21 @@ def check(
             found.get(check), _field(check, variables, "p_corrected") / shares[check]
         ),
     )
-    reachable = NO_MISFIT if _can_reach(shares, variables, alpha) else TOO_FEW
+    counted = any(source.counted for source in owners) and responses[0].likelihood is None
     return Report(
-        UNRELIABLE if checks.unreliable else MISFIT if failed else reachable,
+        UNRELIABLE
+        if checks.unreliable
+        else MISFIT
+        if failed
+        else NO_MISFIT
+        if can_reach
+        else TOO_FEW,
         min(adjusted.values()),
         alpha,
         checks,
         tuple(_line(check, shares[check], adjusted[check], found.get(check)) for check in ranked),
         tables,
-        (PRIOR_CHECK,) if fit.is_prior else (NO_MODEL,) if responses[0].likelihood is None else (),
+        (PRIOR_CHECK,) if fit.is_prior else (NO_MODEL,) if counted else (),
         {
             str(i): shown
             for i, check in enumerate(ranked[: len(found)])
@@ -178,6 +192,40 @@ def _shares(
     shares = split({check: share for check, share in families.items() if check not in set(dropped)})
     total = sum(shares.values())
     return {check: share / total for check, share in shares.items()}
+
+
+def _averaged(
+    responses: Sequence[Response],
+    owners: Mapping[Source, Response],
+    shares: Mapping[Check, float],
+    settings: Settings,
+    alpha: float,
+) -> Scores:
+    """Of the fitted rows: each check's tails are merged over the draws, and adjusted by Holm."""
+    variables: dict[str, xr.Dataset] = {}
+    for number, response in enumerate(responses):
+        if own := [check for check in shares if owners[check.source] is response]:
+            variables |= run_battery(response, own, settings.of_variable(number))
+    return variables, _adjusted(shares, variables), _can_reach(shares, variables, alpha)
+
+
+def _ranked(
+    responses: Sequence[Response],
+    owners: Mapping[Source, Response],
+    shares: Mapping[Check, float],
+    settings: Settings,
+    alpha: float,
+) -> Scores:
+    """Of held-out rows: each variable is ranked among its replicates, at its share of α."""
+    variables, can_reach = {}, True
+    adjusted: dict[Check, float] = {}
+    for number, response in enumerate(responses):
+        if own := {check: shares[check] for check in shares if owners[check.source] is response}:
+            rows, found, least = rank_battery(response, own, settings.of_variable(number), alpha)
+            variables[response.name] = rows
+            adjusted |= found
+            can_reach &= least <= alpha
+    return variables, adjusted, can_reach
 
 
 def _field(check: Check, variables: Mapping[str, xr.Dataset], name: str) -> float:

@@ -1,6 +1,6 @@
 """A posterior predictive p-value for each observation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,18 +8,24 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ppp.checks.named import ESTIMATORS, require_estimator, require_replicable
+from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
 from pymc_ppp.core.options import require_choice
+from pymc_ppp.core.tails import Tails
 from pymc_ppp.engine.averaging import Outcome, Settings, average
+from pymc_ppp.engine.central import at_central_draw
 from pymc_ppp.engine.discrepancy import Discrepancy
+from pymc_ppp.engine.exactness import interval_coverage, undoubled
 from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.labelling import free_name, with_corrected
-from pymc_ppp.engine.request import notes_of, responses_of, seed_of
+from pymc_ppp.engine.loo import left_out
+from pymc_ppp.engine.new_data import requested
+from pymc_ppp.engine.request import notes_of, seed_of
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
 from pymc_ppp.fit.strata import storable
 from pymc_ppp.models.flat import event_size
-from pymc_ppp.results.pvalues import PValues
+from pymc_ppp.results.pvalues import HELD_OUT, LEFT_OUT, PValues
 from pymc_ppp.statistics.functions import PRIOR_REFUSAL
 from pymc_ppp.statistics.observations import rarity_discrepancy, value_discrepancy
 
@@ -28,6 +34,8 @@ def pointwise(
     data: Any,
     *,
     model: Any = None,
+    new_data: Any = None,
+    loo: bool = False,
     estimator: str = "auto",
     alternative: str = "two-sided",
     ties: str = "mid",
@@ -52,8 +60,12 @@ def pointwise(
     ----------
     data : InferenceData, DataTree or path
         The fit, or a netCDF file or Zarr store of it.
-    model, estimator, ties, weights
+    model, new_data, estimator, ties, weights
         As in :func:`pvalue`.
+    loo : bool
+        Judge each observation by the posterior of the others, through Pareto-smoothed importance
+        weights. That shows outliers that pull the fit towards themselves, and needs no doubling.
+        With no model, it reads the stored replicates and ``log_likelihood``.
     alternative : {"two-sided", "greater", "less", "density"}
         With "density", ``p`` is the chance of a value as rare as the observed one. That needs a
         model and no order, so it suits mixtures and vectors. Unordered categories and angles get
@@ -82,26 +94,75 @@ def pointwise(
     require_choice("estimator", estimator, ESTIMATORS)
     require_choice("alternative", alternative, (*ALTERNATIVES, "density"))
     require_choice("ties", ties, TIE_SHARES)
+    if loo and (new_data is not None or weights is not None or group != "posterior_predictive"):
+        raise ValueError(
+            "loo=True reweights the posterior, so takes no new_data, weights or group."
+        )
     settings = Settings(alternative, ties, 1, seed_of(random_seed), progressbar)
+    validation = LEFT_OUT if loo else "" if new_data is None else HELD_OUT
     with open_fit(data, group, sample_dims) as fit:
-        responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs, weights)
-        variables = {}
+        responses = requested(
+            fit, model, new_data, settings.seed, var_names, filter_vars, coords, data_pairs, weights
+        )
+        variables, caveats = {}, caveats_of(responses, replicated=False)
         for i, response in enumerate(responses):
-            discrepancy = _discrepancy(response, estimator, alternative)
+            discrepancy = _discrepancy(response, estimator, alternative, validation)
             own = settings.of_variable(i)
-            (outcome,) = average(response, [discrepancy], len(response.variable.values), own)
-            variables[response.name] = _labelled(
-                response, outcome, discrepancy.labels == ("rarity",)
-            )
-        caveats = caveats_of(responses, replicated=False)
+            if loo:
+                variables[response.name] = _left_out_rows(response, discrepancy, own)
+                caveats += tuple(_left_out_caveats(response, discrepancy))
+            else:
+                rows = _rows(response, discrepancy, own)
+                variables[response.name] = undoubled(rows, ties) if validation else rows
     exact = all(rows["estimator"] == "tail" for rows in variables.values())
     joint = any(response.likelihood and response.likelihood.event_ndim for response in responses)
-    dependence = "conditional" if exact and not joint else "arbitrary"
+    dependence = "conditional" if exact and not joint and not validation else "arbitrary"
     notes = tuple(notes_of(responses, var_names))
-    return PValues(variables, True, ties, dependence, caveats, notes)
+    covered = {
+        name: interval_coverage(_tails(rows, ties))
+        for name, rows in variables.items()
+        if validation and rows["alternative"] != "density"
+    }
+    return PValues(variables, True, ties, dependence, caveats, notes, validation, covered)
 
 
-def _discrepancy(response: Response, estimator: str, alternative: str) -> Discrepancy:
+def _rows(response: Response, discrepancy: Discrepancy, settings: Settings) -> xr.Dataset:
+    (outcome,) = average(response, [discrepancy], len(response.variable.values), settings)
+    return _labelled(response, outcome, by_density=_is_by_density(discrepancy))
+
+
+def _left_out_rows(response: Response, discrepancy: Discrepancy, settings: Settings) -> xr.Dataset:
+    """Where the weights fail, a bound that holds for any draws of the posterior stands in."""
+    outcome = left_out(response, discrepancy, settings)
+    rows = _labelled(response, outcome, by_density=_is_by_density(discrepancy))
+    rows, bound = undoubled(rows.drop_vars("fallback"), settings.ties), rows["fallback"]
+    if discrepancy.estimator == "indicator" and bound.notnull().any():
+        bound = _rows(response, discrepancy, settings)["p_corrected"].where(bound.notnull())
+    return rows.assign({key: np.fmax(rows[key], bound) for key in ("p_uncorrected", "p_corrected")})
+
+
+def _left_out_caveats(response: Response, discrepancy: Discrepancy) -> Iterator[Caveat]:
+    if response.lags:
+        text = f"a value of {response.name!r} that is left out stays in {response.lags[0]}, its lag"
+        yield Caveat("data", "unproven", text)
+    if _is_by_density(discrepancy):
+        text = f"the values of {response.name!r} are ordered by a draw that has seen them"
+        yield Caveat("method", "unproven", text)
+
+
+def _tails(rows: xr.Dataset, ties: str) -> Tails:
+    tie = rows["tie"].values
+    below, above = (rows[side].values - TIE_SHARES[ties] * tie for side in ("p_lower", "p"))
+    return Tails(below, tie, above)
+
+
+def _is_by_density(discrepancy: Discrepancy) -> bool:
+    return discrepancy.labels == ("rarity",)
+
+
+def _discrepancy(
+    response: Response, estimator: str, alternative: str, validation: str
+) -> Discrepancy:
     likelihood = response.likelihood
     unordered = likelihood is not None and likelihood.kind in ("categorical", "circular")
     if unordered and alternative in ("greater", "less"):
@@ -112,14 +173,19 @@ def _discrepancy(response: Response, estimator: str, alternative: str) -> Discre
         if response.fit.is_prior:
             raise ValueError(PRIOR_REFUSAL.format("The density ordering has parameters."))
         require_replicable(response)
-        discrepancy = rarity_discrepancy(response, estimator)
+        if validation:  # an order that moves with the draw gives no uniform value
+            discrepancy = at_central_draw(rarity_discrepancy(response, "indicator"), response)
+        else:
+            discrepancy = rarity_discrepancy(response, estimator)
+    elif validation == HELD_OUT and not response.has_tails:  # no new value is given the others
+        discrepancy = value_discrepancy(response, "indicator")
     else:
         discrepancy = value_discrepancy(response, estimator)
     require_estimator(discrepancy, response, estimator)
     return discrepancy
 
 
-def _labelled(response: Response, outcome: Outcome, by_density: bool) -> xr.Dataset:
+def _labelled(response: Response, outcome: Outcome, *, by_density: bool) -> xr.Dataset:
     variable, data = response.variable, response.variable.data
     fields = {}
     for name, values in {**with_corrected(outcome.rows), "observed": variable.values}.items():

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_ppp.checks.held_out import exact_rows, held_out_facts
 from pymc_ppp.checks.question import Question
 from pymc_ppp.design.reading import Declared
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of
-from pymc_ppp.engine.request import notes_of, responses_of, seed_of
+from pymc_ppp.engine.new_data import requested
+from pymc_ppp.engine.request import notes_of, seed_of
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
 from pymc_ppp.results.pvalues import PValues
@@ -21,6 +23,7 @@ def pvalue(
     statistics: Any,
     *,
     model: Any = None,
+    new_data: Any = None,
     estimator: str = "auto",
     alternative: str = "two-sided",
     ties: str = "mid",
@@ -58,6 +61,11 @@ def pvalue(
         By default, the PyMC model in context. A function of posterior variables that returns a
         SciPy distribution also serves, or a dict of one for each observed variable. With a model,
         replicates are drawn afresh; without, the stored ones are read.
+    new_data : dict or DataFrame, optional
+        Held-out rows to check in the place of the fitted ones: the new values of the observed
+        variable and of the model's data, by name, and any dimension's new labels. For Bambi, a
+        DataFrame. A statistic is then ranked among replicates, with any parameters held at one
+        central draw, and ``p_corrected`` is not doubled.
     estimator : {"auto", "indicator", "tail"}
         "auto" takes the tail estimator wherever an exact tail exists.
     alternative : {"two-sided", "greater", "less"}
@@ -82,8 +90,9 @@ def pvalue(
         The labels to keep along the observed variables' dimensions.
     data_pairs : dict, optional
         From an observed name to the name of its replicates, as in ``{"y": "y_rep"}``.
-    group : {"posterior_predictive", "prior_predictive"}
-        The second gives Box's prior predictive p-value, for statistics of the data alone.
+    group : {"posterior_predictive", "prior_predictive", "predictions"}
+        The second gives Box's prior predictive p-value, for statistics of the data alone. The
+        third takes the stored predictions as the replicates of ``new_data``.
     sample_dims : str or list of str, optional
         The dimensions of the draws. By default ``chain`` and ``draw``, or else ``sample``.
     random_seed : int or numpy.random.Generator, optional
@@ -111,18 +120,25 @@ def pvalue(
     settings = Settings(alternative, ties, replicates, seed_of(random_seed), progressbar)
     question = Question.of(statistics, estimator, settings, Declared(by, None, order, space), dim)
     with open_fit(data, group, sample_dims) as fit:
-        responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs, weights)
+        responses = requested(
+            fit, model, new_data, settings.seed, var_names, filter_vars, coords, data_pairs, weights
+        )
         if replicates > 1 and responses[0].likelihood is None:
             raise ValueError("replicates= draws fresh replicates, so it needs model=.")
         notes, variables = notes_of(responses, var_names), {}
         for i, response in enumerate(responses):
             strata = question.strata(response)
             discrepancies = question.discrepancies(response, strata)
-            variables[response.name] = question.answer(response, discrepancies, strata, i)
+            rows = question.answer(response, discrepancies, strata, i)
+            variables[response.name] = (
+                rows if new_data is None else exact_rows(rows, response, ties)
+            )
             if unlabelled := np.count_nonzero(strata.codes < 0):
                 notes.append(f"Left out {unlabelled:,} values of {response.name!r} with no group.")
         caveats = caveats_of(responses, replicated=not question.of_residuals)
-    return PValues(variables, False, ties, _dependence(responses, variables), caveats, tuple(notes))
+        facts = held_out_facts(responses)
+    dependence = _dependence(responses, variables) if new_data is None else "arbitrary"
+    return PValues(variables, False, ties, dependence, caveats, tuple(notes), *facts)
 
 
 def _dependence(responses: Sequence[Response], variables: Mapping[str, xr.Dataset]) -> str:

@@ -113,7 +113,8 @@ class Check:
 
     def cure(self, fault: str, default: str, **names: object) -> str:
         """The source's own advice for a fault if it has any, with ``{x}`` and such filled in."""
-        return self.source.cures.get(fault, default).format(**names)
+        cures = self.source.cures
+        return cures.get(f"{fault}[{self.against}]", cures.get(fault, default)).format(**names)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,16 +9,20 @@ import numpy as np
 
 from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.groups import ByGroup
+from pymc_ppp.checks.held_out import ranked_discrepancy
 from pymc_ppp.checks.registry import CHECKS, proposals
 from pymc_ppp.checks.scoring import Scorer
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.reading import Declared, design_of
+from pymc_ppp.engine.central import at_central_draw
 from pymc_ppp.engine.discrepancy import Discrepancy
+from pymc_ppp.engine.held_out import HeldOut, require_simulated_rows
 from pymc_ppp.engine.replicates import bounds_from_data
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.fit.arguments import required_names
 from pymc_ppp.fit.strata import Strata
+from pymc_ppp.residuals.held_out import centred
 from pymc_ppp.residuals.registry import sources_of
 from pymc_ppp.residuals.source import Source
 from pymc_ppp.statistics.discrepancies import DISCREPANCIES, named_discrepancy
@@ -39,37 +43,64 @@ def discrepancies_of(
     estimator: str,
     declared: Declared,
 ) -> list[Discrepancy]:
+    held_out = isinstance(response, HeldOut)
+    if isinstance(response, HeldOut):
+        require_simulated_rows(response)
+        estimator = "indicator" if estimator == "auto" else estimator  # only a rank is exact
     discrepancies = []
     for label, statistic in statistics.items():
-        if isinstance(statistic, str) and response.fit.is_prior:
-            raise ValueError(PRIOR_REFUSAL.format(f"{statistic!r} has parameters."))
-        if isinstance(statistic, str) and response.likelihood is None:
-            raise ValueError(f"The statistic {statistic!r} needs the likelihood. Pass model=.")
-        if isinstance(statistic, str) and statistic not in DISCREPANCIES:
-            scorer = _scorer(statistic, response, strata, declared)
-            if estimator == "indicator":
-                require_replicable(response)
-            found = scorer.discrepancy([label], counting=estimator == "indicator")
-        elif isinstance(statistic, str):
-            require_replicable(response)
-            found = named_discrepancy(statistic, label, response, strata, estimator)
-        elif statistic.on == "residuals":
-            source = _whole_source(label, response)
-            own = source.observed, partial(_z, source), source.inputs
-            found = residual_discrepancy(statistic, label, response, strata, estimator, *own)
-        else:
-            require_replicable(response)
-            found = statistic_discrepancy(statistic, label, response, strata, estimator)
+        found = _discrepancy(statistic, label, response, strata, estimator, declared)
         require_estimator(found, response, estimator)
-        discrepancies.append(found)
+        if held_out and found.parametric and found.estimator == "tail":
+            raise ValueError(
+                f"{label!r} has parameters, so its tails at each draw do not hold for new rows. "
+                "Use estimator='auto'."
+            )
+        discrepancies.append(
+            at_central_draw(found, response) if held_out and found.parametric else found
+        )
     return discrepancies
+
+
+def _discrepancy(
+    statistic: Statistic | str,
+    label: str,
+    response: Response,
+    strata: Strata,
+    estimator: str,
+    declared: Declared,
+) -> Discrepancy:
+    held_out = isinstance(response, HeldOut)
+    if isinstance(statistic, str) and response.fit.is_prior:
+        raise ValueError(PRIOR_REFUSAL.format(f"{statistic!r} has parameters."))
+    if held_out and kinds_of(statistic):
+        scorer = _scorer(str(statistic), response, strata, declared)
+        return ranked_discrepancy(scorer, [label], response)
+    if isinstance(statistic, str) and response.likelihood is None:
+        raise ValueError(f"The statistic {statistic!r} needs the likelihood. Pass model=.")
+    if isinstance(statistic, str) and statistic not in DISCREPANCIES:
+        scorer = _scorer(statistic, response, strata, declared)
+        if estimator == "indicator":
+            require_replicable(response)
+        return scorer.discrepancy([label], counting=estimator == "indicator")
+    if isinstance(statistic, str):
+        require_replicable(response)
+        return named_discrepancy(statistic, label, response, strata, estimator)
+    if statistic.on == "data":
+        require_replicable(response)
+        return statistic_discrepancy(statistic, label, response, strata, estimator)
+    source = _whole_source(label, response)
+    source = centred(source) if held_out else source
+    replicates = partial(_replicated_z, source) if held_out else None
+    own = source.observed, partial(_z, source), source.inputs, replicates
+    return residual_discrepancy(statistic, label, response, strata, estimator, *own)
 
 
 def _whole_source(label: str, response: Response) -> Source:
     """The source of the response's own values, all together."""
     if response.fit.is_prior:
         raise ValueError(PRIOR_REFUSAL.format(f"The residuals of {label!r} have parameters."))
-    if response.likelihood is None:
+    if response.likelihood is None and not isinstance(response, HeldOut):
         raise ValueError(f"The residuals of {label!r} need the likelihood. Pass model=.")
     for source in sources_of(response, design_of(response, Declared())):
         if isinstance(source, Source) and (source.name, source.part) == (response.name, None):
@@ -82,6 +113,10 @@ def _whole_source(label: str, response: Response) -> Source:
 
 def _z(source: Source, predictive: Predictive) -> Array:
     return source.at(predictive).z
+
+
+def _replicated_z(source: Source, predictive: Predictive) -> Array:
+    return source.at(predictive).replicate().z
 
 
 def is_of_residuals(statistic: Statistic | str) -> bool:
@@ -181,7 +216,7 @@ def require_no_order(
     statistics: Mapping[str, Statistic | str], response: Response, strata: Strata
 ) -> None:
     """Replicates that are drawn given the observed lags lack the data's dependence."""
-    if not response.lags:
+    if not response.lags or isinstance(response, HeldOut):  # which refuses every statistic
         return
     values, order = response.variable.values.copy(), np.argsort(strata.codes, kind="stable")
     values[order] = values[np.lexsort([np.random.default_rng(0).random(len(values)), strata.codes])]

@@ -25,6 +25,7 @@ class Precision(IntEnum):
     BOUND = 2  # the smaller tail is below the resolution
     CONSTANT = 3  # the statistic never varies
     UNDEFINED = 4
+    FALLBACK = 5  # the leave-one-out weights failed, so the corrected value is a bound
 
 
 def indicator(observed: Array, replicated: Array, tolerance: Array | float = 0.0) -> Tails:
@@ -134,7 +135,7 @@ def estimate(
     if estimator == "indicator":
         error = np.hypot(error, 1 / (size + 1))  # a count of 0 is not a certain 0
     rows = {"p": upper, "p_lower": lower, "mcse": error, "p_uncorrected": q, "tie": tie / defined}
-    mark = _marks(rows, estimator, resolution)
+    mark = marks(rows, estimator, resolution)
     return {**rows, "undefined": undefined.astype(int), "mark": mark}
 
 
@@ -148,7 +149,7 @@ def _error_of_chosen(blocks: list[Array], use_lower: Array, weights: Array, size
     return np.concatenate(errors).reshape(use_lower.shape)
 
 
-def _marks(rows: dict[str, Array], estimator: str, resolution: Array | float) -> Array:
+def marks(rows: dict[str, Array], estimator: str, resolution: Array | float) -> Array:
     small = np.minimum(rows["p"], rows["p_lower"])
     cases = {
         Precision.UNDEFINED: np.isnan(small),

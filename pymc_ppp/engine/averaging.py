@@ -139,7 +139,7 @@ def _run(
         partial(_Sums.start, job),
         draws,
         inputs,
-        width=_width(response, discrepancies, rows),
+        width=width_of(response, discrepancies, rows),
         seed=settings.seed,
         threads=all(it.threads for it in (*discrepancies, replicator.likelihood) if it is not None),
         progressbar=settings.progressbar,
@@ -147,7 +147,7 @@ def _run(
     return [_outcome(sums, i, settings.alternative) for i in range(len(discrepancies))]
 
 
-def _width(response: Response, discrepancies: Sequence[Discrepancy], rows: int) -> int:
+def width_of(response: Response, discrepancies: Sequence[Discrepancy], rows: int) -> int:
     """The numbers that one draw takes up. A law and the tails each come with temporaries."""
     own = max(discrepancy.width for discrepancy in discrepancies)
     if response.likelihood is None:

@@ -32,7 +32,7 @@ def stored_replicates(
             "raise false alarms. Pass the Bambi model as model=."
         )
     array = _find(fit, variable, paired_name)
-    columns = _columns(array, variable, fit.sample_dims)
+    columns = stored_columns(array, variable, fit.sample_dims)
     if (rows := other_rows(fit, variable)) and not np.ptp(variable.values):
         raise ValueError(
             f"The observed {variable.name!r} is a placeholder left by predictions: {rows}. "
@@ -130,7 +130,9 @@ def _data_shape(array: xr.DataArray, sample_dims: tuple[str, ...]) -> tuple[int,
     return tuple(size for dim, size in array.sizes.items() if dim not in sample_dims)
 
 
-def _columns(array: xr.DataArray, variable: Observed, sample_dims: tuple[str, ...]) -> Columns:
+def stored_columns(
+    array: xr.DataArray, variable: Observed, sample_dims: tuple[str, ...]
+) -> Columns:
     data, shape = variable.data, _data_shape(array, sample_dims)
     size = int(np.prod(shape, dtype=int))
     if array.name == variable.name + OBSERVED_PART:  # flat, and without the gaps

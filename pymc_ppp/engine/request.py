@@ -27,6 +27,8 @@ def responses_of(
     coords, data_pairs, model = coords or {}, data_pairs or {}, model_or_context(model)
     if not isinstance(data_pairs, Mapping) or not isinstance(coords, Mapping):
         raise TypeError("data_pairs and coords are dicts, such as data_pairs={'y': 'y_rep'}.")
+    if fit.predictive_group == "predictions":
+        raise ValueError("Only check, pvalue and pointwise take group='predictions'.")
     fit = with_model_data(model, fit)
     for name in data_pairs:
         require_choice("observed variable in data_pairs", name, fit.observed)
@@ -88,6 +90,7 @@ def notes_of(responses: Sequence[Response], var_names: Any) -> list[str]:
         for response in responses
         if response.variable.missing
     ]
+    notes += dict.fromkeys(note for response in responses for note in response.notes)
     checked = [response.name for response in responses]
     skipped = [name for name in responses[0].fit.observed if name not in checked]
     if skipped and var_names is None:

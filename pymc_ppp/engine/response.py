@@ -82,6 +82,8 @@ class Response:
     likelihood: Likelihood | None
     paired_name: str | None = None
     weights: xr.DataArray | None = None
+    notes: tuple[str, ...] = ()
+    """What a result should say of how its values were chosen."""
 
     @property
     def name(self) -> str:

@@ -14,7 +14,11 @@ from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.fit.files import EXPECTED, open_file
 from pymc_ppp.fit.observed import observed_variables
 
-PARAMETER_GROUPS = {"posterior_predictive": "posterior", "prior_predictive": "prior"}
+PARAMETER_GROUPS = {
+    "posterior_predictive": "posterior",
+    "prior_predictive": "prior",
+    "predictions": "posterior",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Fit:
     groups: Mapping[str, xr.Dataset]
     predictive_group: str
     sample_dims: tuple[str, ...]
+    held_out: bool = False
+    """The data are new rows, and every array is in the model's own order."""
 
     def group(self, name: str) -> xr.Dataset:
         """A group, or an empty Dataset."""

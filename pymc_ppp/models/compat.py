@@ -3,6 +3,8 @@
 Importing this imports PyMC. Each item has a test, which fails when a library moves it.
 """
 
+import copy
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +31,7 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import subtensor
 from pytensor.tensor.elemwise import Elemwise
+from scipy import sparse
 
 from pymc_ppp.core.tails import Array
 
@@ -159,6 +162,116 @@ def formula_codes(factor: Any) -> Array:
     data = factor._intermediate_data
     values = np.asarray(data.data if isinstance(data, CategoricalBox) else data)
     return pd.Index(factor.levels).get_indexer(values)
+
+
+def bambi_with_rows(model: Any, table: pd.DataFrame, *, centred: bool) -> Any:
+    """A built copy of a model, on other rows. Its transforms and categories are the original's.
+
+    Unseen groups are added after the others. ``centred`` takes the original's means off the
+    predictors, for intercepts that were never shifted back.
+    """
+    mark = "_" * ("_components" in vars(model))  # from Bambi 0.18
+    components = dict(getattr(model, mark + "components"))
+    for name, component in components.items():
+        if hasattr(component, "terms"):
+            centre = centred and component.intercept_term
+            terms = {
+                key: _term_on(term, table, centred=centre and key in component.common_terms)
+                for key, term in component.terms.items()
+            }
+            components[name] = _with(component, terms=terms)
+    response = getattr(model, mark + "response_component")
+    response = _with(response, term=_response_on(response.term, table, response.response.env))
+    changes = {mark + "components": components, mark + "response_component": response}
+    new = _with(model, data=table, center_predictors=False, **changes)
+    new.build()
+    for old, component in zip(bambi_components(model), bambi_components(new), strict=True):
+        for key, term in component.hsgp_terms.items():
+            new.backend.model = _with_basis(new.backend.model, term, old.hsgp_terms[key].hsgp)
+    return new
+
+
+def _with(original: Any, **attributes: Any) -> Any:
+    changed = copy.copy(original)
+    for name, value in attributes.items():
+        setattr(changed, name, value)
+    return changed
+
+
+def _term_on(term: Any, table: pd.DataFrame, *, centred: bool) -> Any:
+    if not hasattr(term.term, "factor"):
+        own = _product_on(term.term, table)
+        if hasattr(term, "hsgp"):
+            return _with(term, term=own)
+        return _with(
+            term,
+            term=own,
+            data=np.squeeze(own.data) - centred * term.data.mean(axis=0)
+            if centred
+            else np.squeeze(own.data),
+        )
+    factors = [_factor_on(factor, table) for factor in term.term.factor.components]
+    cells = [formula_codes(factor) for factor in factors]
+    codes = np.ravel_multi_index(cells, [len(factor.levels) for factor in factors])
+    groups = [":".join(map(str, cell)) for cell in itertools.product(*(f.levels for f in factors))]
+    slopes = _product_on(term.term.expr, table)
+    x = np.reshape(slopes.data, (len(table), -1))
+    columns = codes[:, None] * x.shape[1] + np.arange(x.shape[1])
+    starts, shape = np.arange(len(x) + 1) * x.shape[1], (len(x), len(groups) * x.shape[1])
+    matrix = sparse.csr_matrix((x.ravel(), columns.ravel(), starts), shape)
+    factor = _with(term.term.factor, components=factors)
+    own = _with(term.term, expr=slopes, factor=factor, groups=groups)
+    return _with(term, term=own, data=matrix, group_index=codes)
+
+
+def _product_on(product: Any, table: pd.DataFrame) -> Any:
+    """One of formulae's terms."""
+    changed = _with(product, data=product.eval_new_data(table))
+    if hasattr(product, "components"):
+        changed.components = [
+            _with(x, value=x.eval_new_data(table), _intermediate_data=_raw(x, table))
+            for x in product.components
+        ]
+    return changed
+
+
+def _raw(variable: Any, table: pd.DataFrame) -> Any:
+    is_call = hasattr(variable, "call")
+    return variable.call.eval(table, variable.env) if is_call else table[variable.name]
+
+
+def _factor_on(factor: Any, table: pd.DataFrame) -> Any:
+    from formulae.categorical import CategoricalBox
+
+    raw = _raw(factor, table)
+    seen = pd.Index(np.asarray(raw.data if isinstance(raw, CategoricalBox) else raw)).unique()
+    return _with(
+        factor, _intermediate_data=raw, levels=[*factor.levels, *seen.difference(factor.levels)]
+    )
+
+
+def _response_on(term: Any, table: pd.DataFrame, env: Any) -> Any:
+    (variable,) = term.term.components
+    if variable.kind == "categoric" and not hasattr(variable, "call"):
+        if unknown := set(table[variable.name]) - set(variable.levels):
+            raise ValueError(f"The categories {sorted(unknown)} of {variable.name!r} are unknown.")
+        categories = pd.Categorical(np.asarray(table[variable.name]), variable.levels, ordered=True)
+        table = table.assign(**{variable.name: categories})
+    variable = copy.copy(variable)
+    variable.set_type(*(table, env) if hasattr(variable, "call") else (table,))
+    variable.set_data(True)
+    if term.term.kind == "categoric" and variable.levels != term.term.components[0].levels:
+        raise ValueError(f"The categories of {variable.name!r} are not the fitted ones.")
+    return _with(term, term=_with(term.term, components=[variable], data=variable.value))
+
+
+def _with_basis(inner: Any, term: Any, fitted: Any) -> Any:
+    """An HSGP's basis is centred on the rows that it first meets, so the original's is used."""
+    if term.by_levels is not None:
+        raise ValueError("An hsgp term with by= cannot be evaluated on other rows.")
+    name, scale = term.alias or term.name, term.maximum_distance if term.scale_predictors else 1
+    basis = fitted.prior_linearized(term.data_centered / scale)[0].eval(mode="FAST_COMPILE")
+    return pm.do(inner, {name: pt.dot(basis, inner[f"{name}_weights"])})
 
 
 # pymc-extras

@@ -52,8 +52,12 @@ def within_support(likelihood: Likelihood, fit: Fit, name: str) -> Likelihood:
     return likelihood
 
 
+class OutsideSupport(ValueError):
+    """The refusal of data that a likelihood could not have given."""
+
+
 def outside_support(name: str, family: str, values: Array) -> ValueError:
-    return ValueError(
+    return OutsideSupport(
         f"The data of {name!r} are outside the support of its {family} likelihood, in "
         f"{len(values):,} places, such as {np.round(values[0], 10).tolist()}. Pass the likelihood "
         "that was sampled, with the data in its units, and mark missing values with NaN."

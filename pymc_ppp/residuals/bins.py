@@ -45,8 +45,10 @@ def bins_of(law: Any, y: Array, support_size: int | None) -> Bins:
     linear -= (masses * linear).sum(axis=0)
     linear /= np.sqrt((masses * linear**2).sum(axis=0)).clip(min=1e-6)
     shape = (count, len(mean), y.shape[1])
-    arrays = (masses, numbers == place, linear, unexplained(linear**2, linear, masses))
-    return Bins(*(np.broadcast_to(array, shape) for array in arrays))
+    observed = np.broadcast_to(numbers == place, np.broadcast_shapes(shape, place.shape))
+    arrays = (masses, linear, unexplained(linear**2, linear, masses))
+    masses, linear, quadratic = (np.broadcast_to(array, shape) for array in arrays)
+    return Bins(masses, observed, linear, quadratic)
 
 
 def unexplained(scores: Array, linear: Array, masses: Array) -> Array:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from pymc_ppp.design.design import Design
+from pymc_ppp.engine.held_out import HeldOut
 from pymc_ppp.engine.response import Response
 from pymc_ppp.residuals.categories import category_sources
+from pymc_ppp.residuals.held_out import held_out_sources
 from pymc_ppp.residuals.joint import joint_sources
 from pymc_ppp.residuals.levels.sources import level_sources
 from pymc_ppp.residuals.observed import observed_sources
@@ -27,6 +29,8 @@ SOURCES: list[Callable[[Response, Design, Sequence[Response]], Iterable[Source |
 def sources_of(
     response: Response, design: Design, others: Sequence[Response] = ()
 ) -> list[Source | Unchecked]:
+    if isinstance(response, HeldOut):  # the others rest on a posterior given these very data
+        return list(held_out_sources(response, design))
     return [found for read in SOURCES for found in read(response, design, others)]
 
 

@@ -1,6 +1,6 @@
 """The result of ``pvalue`` and ``pointwise``."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,13 @@ UNRELIABLE = "unreliable fit"
 RESAMPLE = "Run longer chains, reparametrise or tighten the priors, and check again."
 COLUMNS = ["observed", "p", "p_lower", "mcse", "p_uncorrected", "p_corrected"]
 DETAILS = ["estimator", "tie", "undefined", "draws", "resolution", "mark"]
+HELD_OUT, LEFT_OUT = "held-out", "leave-one-out"
+EXACT = {
+    HELD_OUT: "The fit has not seen these rows, so their p-values are exact, with no doubling.",
+    LEFT_OUT: "Each row is judged by the posterior of the others, so its value needs no doubling.",
+}
 RESERVED = {
+    "pareto_k",
     *COLUMNS,
     *DETAILS,
     *(
@@ -39,12 +45,14 @@ NOTES = {
     Precision.BOUND: "bound",
     Precision.CONSTANT: "uninformative",
     Precision.UNDEFINED: "undefined",
+    Precision.FALLBACK: "high k",
 }
 LEGEND = {
     Precision.ROUGH: "~ an order of magnitude: this tail rests on a few draws.",
     Precision.BOUND: "< a bound: nothing as extreme was drawn.",
     Precision.CONSTANT: "uninformative: the statistic never varies.",
     Precision.UNDEFINED: "undefined: the statistic has no value on the data, or on any replicate.",
+    Precision.FALLBACK: "high k: its weights failed, so p is rough, and p_corrected a valid bound.",
 }
 
 
@@ -76,6 +84,12 @@ class PValues(Result):
         Each premise of the guarantee that is in doubt: its ``premise``, ``status`` and ``text``.
     notes : tuple of str
         What was left out, and why.
+    validation : str
+        "held-out" or "leave-one-out", whose values are not doubled; else empty. Leave-one-out
+        rows have a ``pareto_k``, and their own effective number of ``draws``.
+    interval_coverage : dict
+        For such a result: by variable, the share of the values within their central "50%" and
+        "90%" predictive intervals.
     """
 
     variables: dict[str, xr.Dataset]
@@ -84,6 +98,8 @@ class PValues(Result):
     dependence: str
     doubts: tuple[Caveat, ...]
     notes: tuple[str, ...] = ()
+    validation: str = ""
+    interval_coverage: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "doubts", tuple(Caveat(*doubt) for doubt in self.doubts))
@@ -127,7 +143,8 @@ class PValues(Result):
         require_choice("error", error, ADJUSTMENTS)
         frames = [_frame(name, rows) for name, rows in self.variables.items()]
         table = pd.concat(frames, ignore_index=True).dropna(subset="p_corrected")
-        labels = [name for name in table if name not in (*COLUMNS, *DETAILS, "alternative")]
+        fields = (*COLUMNS, *DETAILS, "alternative", "pareto_k")
+        labels = [name for name in table if name not in fields]
         adjusted = ADJUSTMENTS[error](table["p_corrected"].to_numpy())
         table = table.assign(p_adjusted=adjusted, flagged=adjusted <= alpha)
         table["note"] = table["mark"].map(NOTES)
@@ -163,11 +180,18 @@ class PValues(Result):
         )
         undefined = f"Up to {lost:,} replicates were undefined. They count against significance."
         unproven = [] if self.guarantee == "proven" else [f"The guarantee is {self.guarantee}."]
-        return [*self.notes, *([undefined] if lost else []), *unproven]
+        exact = [EXACT[self.validation]] if self.validation else []
+        exact += [
+            f"The 50% and 90% predictive intervals of {name!r} covered {shares['50%']:.0%} and "
+            f"{shares['90%']:.0%} of its values."
+            for name, shares in self.interval_coverage.items()
+        ]
+        return [*exact, *self.notes, *([undefined] if lost else []), *unproven]
 
     def _heading(self, table: pd.DataFrame) -> list[str]:
         sides = ", ".join(table["alternative"].unique())
-        title = f"{'Pointwise p' if self.pointwise else 'P'}redictive p-values ({sides})"
+        words = ["pointwise" * self.pointwise, self.validation, f"predictive p-values ({sides})"]
+        title = " ".join(filter(None, words)).capitalize()
         guide = "p is the upper tail, p_lower the lower; compare p_corrected with α."
         if self.unreliable:
             return [title, f"Unreliable fit: {self.unreliable}. {RESAMPLE}"]
@@ -185,6 +209,8 @@ class PValues(Result):
             shown = shown.drop(columns="variable")
         records = [_display_row(row) for row in rows.itertuples()]
         shown = shown.join(pd.DataFrame(records))
+        if "pareto_k" in rows:
+            shown = shown.drop(columns="estimator").assign(k=rows["pareto_k"].values.round(2))
         if self.pointwise:
             shown["flagged"] = np.where(rows["flagged"], "yes", "")
         return shown
@@ -211,8 +237,8 @@ def _frame(name: str, rows: xr.Dataset) -> pd.DataFrame:
     if not index.is_unique:  # repeated labels do not say which row is meant
         labels["position"] = np.arange(len(index))
     values = {
-        field: rows[field].variable.set_dims(rows["p"].sizes).values.ravel()
-        for field in (*COLUMNS, *DETAILS, "alternative")
+        key: rows[key].variable.set_dims(rows["p"].sizes).values.ravel()
+        for key in (*COLUMNS, *["pareto_k"] * ("pareto_k" in rows), *DETAILS, "alternative")
     }
     return pd.DataFrame({"variable": name, **labels, **values})
 

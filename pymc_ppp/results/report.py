@@ -93,6 +93,11 @@ class Report(Result):
         return self.checks.guarantee
 
     @property
+    def interval_coverage(self) -> dict[str, dict[str, float]]:
+        """Of held-out rows: by variable, the share within the "50%" and "90%" intervals."""
+        return self.checks.interval_coverage
+
+    @property
     def causes(self) -> tuple[Line, ...]:
         """The lines of the failed checks that no other explains, by their gain."""
         return tuple(line for line in self.lines if line.finding and not line.explained_by)
@@ -137,7 +142,7 @@ class Report(Result):
         p = self.adjusted_text(min(self.lines, key=lambda line: line.p_adjusted))
         level = f"{100 * self.alpha:g}%"
         gain = sum(line.gain for line in self.causes)
-        misfit = "Misfit: the model does not fit the data"
+        misfit = f"Misfit: the model does not fit the {'new ' * bool(self.checks.validation)}data"
         if gain < SMALL_GAIN * self.observations:
             each = f"{gain / self.observations:.1g}"
             misfit = f"Misfit, but a small one: mending it would gain {each} for each observation"

@@ -103,6 +103,8 @@ class _OfResiduals(_Evaluator):
     """Given θ, a replicate's residuals are independent standard Normals, so no data are drawn."""
 
     residuals: Callable[[Predictive], Array] = field(kw_only=True)
+    replicates: Callable[[Predictive], Array] | None = field(kw_only=True)
+    """Their residuals, if those are not standard Normal."""
 
     def realised(self, predictive: Predictive) -> Array:
         z = np.broadcast_to(self.residuals(predictive), (predictive.size, len(self.values)))
@@ -111,6 +113,8 @@ class _OfResiduals(_Evaluator):
         return np.where(lost[:, None, None], np.nan, result)
 
     def replicated(self, predictive: Predictive) -> Array:
+        if self.replicates is not None:
+            return self.call(self.replicates(predictive), predictive.batch.values)
         z = predictive.batch.rng.standard_normal((predictive.size, len(self.values)))
         return self.call(z, predictive.batch.values)
 
@@ -124,6 +128,7 @@ def residual_discrepancy(
     variable: Observed,
     residuals: Callable[[Predictive], Array],
     inputs: Inputs,
+    replicates: Callable[[Predictive], Array] | None = None,
 ) -> Discrepancy:
     """Of the ``residuals`` of ``variable``, which may lack values, such as a series' first."""
     names, kept = required_names(statistic.function, skip=1), variable.present
@@ -135,7 +140,7 @@ def residual_discrepancy(
     with np.errstate(all="ignore"):
         call = caller_of(statistic.function, label, lookup.arguments, variable, strata, trial)
         labels = element_labels(label, call(*trial).shape[2])
-    evaluator = _OfResiduals(call, strata, trial[0][0], residuals=residuals)
+    evaluator = _OfResiduals(call, strata, trial[0][0], residuals=residuals, replicates=replicates)
     inputs = {**inputs, **lookup.inputs}
     discrepancy = Discrepancy(
         labels, "indicator", evaluator.count, inputs=inputs, parametric=True, threads=False

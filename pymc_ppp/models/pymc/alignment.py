@@ -45,7 +45,7 @@ class Alignment:
 
     def order(self, dim: str, array: xr.DataArray) -> np.ndarray | None:
         """The positions that put an array's labels in the model's order, if they are not."""
-        wanted = self.labels(dim)
+        wanted = None if self.fit.held_out else self.labels(dim)
         if wanted is None or dim not in array.indexes or array.indexes[dim].equals(wanted):
             return None
         labels = array.indexes[dim]
@@ -79,6 +79,8 @@ class Alignment:
         stored = next((held.indexes[dim] for held in self._holders if dim in held.indexes), None)
         if stored is None:
             return None
+        if self.fit.held_out:
+            return stored
         if self.model.coords.get(dim) is not None:
             labels = pd.Index(list(self.model.coords[dim]))
             if dim not in self.resizable:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -36,7 +37,7 @@ class ModelData:
         self.alignment, self.model, self.fit = alignment, alignment.model, alignment.fit
         self._observed = {rv.name: rv for rv in self.model.observed_RVs}
         self._containers = {
-            _container(self.model.rvs_to_values[rv]): rv for rv in self.model.observed_RVs
+            container(self.model.rvs_to_values[rv]): rv for rv in self.model.observed_RVs
         }
         self._lengths = {length: dim for dim, length in self.model.dim_lengths.items()}
         self._restored: dict[Variable, Variable] = {}
@@ -63,11 +64,15 @@ class ModelData:
         if rv.name != name:
             return self._imputed(name)
         values, cells = self._arranged(name, rv.ndim)
+        if self.fit.held_out:
+            return ObservedRV(_resized(rv, values.shape), values, cells)
         _require_same(name, evaluate(self.held(rv)), values)
         return ObservedRV(rv, values, cells)
 
     def held(self, rv: Variable) -> Variable:
         """An observed variable's data, as a graph of constants."""
+        if self.fit.held_out and rv.name in self.fit.observed:
+            return pt.constant(self.fit.observed[rv.name].values)
         return self._of_constants(self.model.rvs_to_values[rv])
 
     def restored(self, shared: Variable) -> Variable:
@@ -140,7 +145,16 @@ def observed_by(model: Any, names: Iterable[str]) -> list[str]:
     return [name for name in names if own & {name, name + OBSERVED_PART}]
 
 
-def _container(value: Variable) -> Variable:
+def _resized(rv: Variable, shape: tuple[int, ...]) -> Variable:
+    """For new rows, as its size may be written into it."""
+    if all(size in (None, new) for size, new in zip(rv.type.shape, shape, strict=True)):
+        return rv
+    resized = change_dist_size(rv, shape[: rv.ndim - rv.owner.op.ndim_supp])
+    resized.name = rv.name
+    return resized
+
+
+def container(value: Variable) -> Variable:
     """The ``pm.Data`` behind an observed value, which counts reach through a cast."""
     while value.owner and isinstance(getattr(value.owner.op, "scalar_op", None), Cast):
         value = value.owner.inputs[0]

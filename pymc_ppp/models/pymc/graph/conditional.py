@@ -131,7 +131,8 @@ def _drawn(rv: Variable, model_data: ModelData) -> list[Variable]:
 def _parameter(x: Variable, model_data: ModelData) -> xr.DataArray:
     values = model_data.alignment.ordered(x.name, model_data.fit.parameters[x.name], x.ndim)
     shape = values.shape[values.ndim - x.ndim :]
-    if any(size not in (None, found) for size, found in zip(x.type.shape, shape, strict=True)):
+    sizes = () if model_data.fit.held_out else zip(x.type.shape, shape, strict=True)
+    if any(size not in (None, found) for size, found in sizes):
         raise NotTheFits(f"its {x.name!r} has shape {x.type.shape}, and the fit's has {shape}")
     return values
 

@@ -1,0 +1,304 @@
+"""The user's ``new_data``, as labelled arrays in the form of the fit's own."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_ppp.core.options import listing
+from pymc_ppp.core.tails import Array
+from pymc_ppp.fit.align import is_unnamed
+
+MOST_NEW_GROUPS = 100_000
+Arrays = Mapping[str, xr.DataArray]
+
+
+class Axis(NamedTuple):
+    """A dimension that the new rows have otherwise than the fit."""
+
+    labels: pd.Index
+    known: Array
+    """Each label's position in the fit; −1 for a new one."""
+
+    @classmethod
+    def matched(cls, labels: pd.Index, fitted: pd.Index) -> "Axis":
+        unique = fitted.is_unique
+        return cls(labels, fitted.get_indexer(labels) if unique else np.full(len(labels), -1))
+
+
+@dataclass
+class NewRows:
+    """The observed variables and the constants of held-out rows."""
+
+    observed: dict[str, xr.DataArray] = field(default_factory=dict)
+    constants: dict[str, xr.DataArray] = field(default_factory=dict)
+    axes: dict[Hashable, Axis] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Indexed(NamedTuple):
+    """What a constant picks from: its groups' labels, and their dimension if it has a name."""
+
+    labels: pd.Index
+    dim: Hashable | None = None
+
+
+@dataclass(frozen=True)
+class Template:
+    """What a model held when it was fitted, in the model's own order."""
+
+    observed: Arrays
+    constants: Arrays
+    needed: Collection[str]
+    """The constants and observed variables that the likelihoods read."""
+    parameters: xr.Dataset
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Other names of the observed variables, such as that of the ``pm.Data`` that holds one."""
+
+
+def columns_by_name(new_data: Any) -> dict[str, Any]:
+    if isinstance(new_data, xr.Dataset):
+        return {str(name): new_data[name] for name in new_data.variables}
+    if not isinstance(new_data, Mapping | pd.DataFrame):
+        raise TypeError(
+            "new_data is a dict or a DataFrame of the new rows, as in {'x': x_test, 'y': y_test}, "
+            f"not a {type(new_data).__name__}."
+        )
+    return {str(name): new_data[name] for name in new_data}
+
+
+def read_rows(
+    given: Mapping[str, Any], template: Template, indexes: Mapping[str, Indexed], *, strict: bool
+) -> NewRows:
+    """Unless it is ``strict``, columns that the model lacks become constants."""
+    given = {template.aliases.get(name, name): values for name, values in given.items()}
+    rows, arrays = NewRows(), [*template.observed.values(), *template.constants.values()]
+    fitted = {
+        dim: array.get_index(dim)
+        for array in (*arrays, *template.parameters.data_vars.values())
+        for dim in array.dims
+    }
+    observed = {name: old for name, old in template.observed.items() if name in given}
+    for name, old in observed.items():
+        rows.axes |= _row_axes(name, old, given)
+    rows.axes |= _twins(rows.axes, fitted, given, template, indexes)
+    for dim in (dim for dim in fitted if dim in given and dim not in rows.axes):
+        rows.axes[dim] = Axis.matched(_labels(dim, given[str(dim)]), fitted[dim])
+    for name in (name for name in indexes if name in given):
+        given[name] = _index(name, given[name], indexes[name], fitted, rows.axes, template)
+    _require_names(given, template, rows.axes)
+    rows.observed = {name: _like(old, given[name], rows.axes) for name, old in observed.items()}
+    for name, old in template.constants.items():
+        if name in given and name not in observed:
+            rows.constants[name] = _like(old, given[name], rows.axes)
+            _require_complete(rows.constants[name], old, needed=name in template.needed)
+        elif not old.ndim or (name in template.needed and name not in observed):
+            rows.constants[name] = relabelled(old, rows.axes)
+    others = [name for name in given if name not in {*observed, *rows.constants, *fitted}]
+    coordinates = {name for old in observed.values() for name in old.coords}
+    if strict and (unknown := [name for name in others if name not in coordinates]):
+        raise ValueError(
+            f"new_data names {listing(unknown)}, which the model does not have. Choose from: "
+            f"{listing([*template.observed, *template.constants, *_named(fitted)])}."
+        )
+    for name in others:
+        _add_column(rows, name, given[name], as_coordinate=name in coordinates)
+    return rows
+
+
+def relabelled(array: xr.DataArray, axes: Mapping[Hashable, Axis]) -> xr.DataArray:
+    """On the new labels. The first entry stands in for those that the fit lacks."""
+    own = {dim: axes[dim] for dim in array.dims if dim in axes}
+    picked = array.drop_vars(
+        name for name, coord in array.coords.items() if own.keys() & coord.dims
+    )
+    picked = picked.isel({dim: axis.known.clip(min=0) for dim, axis in own.items()})
+    return picked.assign_coords({dim: axis.labels.to_numpy() for dim, axis in own.items()})
+
+
+def missing_names(names: Iterable[str]) -> ValueError:
+    return ValueError(f"new_data lacks {listing(names)}. Give a value for each of the new rows.")
+
+
+def _named(dims: Iterable[Hashable]) -> list[Hashable]:
+    return [dim for dim in dims if not is_unnamed(dim) and dim not in ("chain", "draw")]
+
+
+def _labels(dim: Hashable, values: Any) -> pd.Index:
+    if np.ndim(values) != 1:
+        raise ValueError(f"new_data[{dim!r}] labels a dimension, so it must be a list of labels.")
+    return pd.Index(values.values if isinstance(values, xr.DataArray) else values)
+
+
+def _array(old: xr.DataArray, values: Any) -> Array:
+    if isinstance(values, xr.DataArray) and set(values.dims) == set(old.dims):
+        values = values.transpose(*old.dims)
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(float), np.nan)
+    array = np.asarray(values)
+    if old.dtype.kind in "biuf" and array.dtype.kind not in "biuf":
+        try:
+            array = np.where(pd.isna(array), np.nan, array).astype(float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"new_data[{old.name!r}] must be numbers, as in the fit.") from error
+    if old.size == array.size == 1:  # ArviZ pads scalars
+        return array.reshape(old.shape)
+    if array.ndim != old.ndim or not array.size:
+        raise _wrong_shape(old, array.shape, old.shape, "the fit's has")
+    return array
+
+
+def _wrong_shape(old: xr.DataArray, found: Any, wanted: Any, where: str) -> ValueError:
+    return ValueError(
+        f"new_data[{old.name!r}] has shape {found}, but {where} {wanted}. Give one entry for each "
+        "new row, with the other dimensions as in the fit."
+    )
+
+
+def _row_axes(name: str, old: xr.DataArray, given: Mapping[str, Any]) -> dict[Hashable, Axis]:
+    """The dimensions that changed; or else the first. Only names and dates identify a row."""
+    values = given[name]
+    sizes = dict(zip(old.dims, _array(old, values).shape, strict=True))
+    labels = {dim: _labels(dim, given[str(dim)]) for dim in old.dims if dim in given}
+    changed = [
+        dim
+        for dim, size in sizes.items()
+        if size != old.sizes[dim] or (dim in labels and not labels[dim].equals(old.get_index(dim)))
+    ]
+    if len(set(changed) - set(labels)) > 1:
+        raise _wrong_shape(old, tuple(sizes.values()), old.shape, "the fit's has")
+    axes = {}
+    for dim in changed or old.dims[:1]:
+        own = labels.get(dim, _own_labels(values, dim, old.dims.index(dim), sizes[dim]))
+        if len(own) != sizes[dim]:
+            raise ValueError(
+                f"new_data has {len(own):,} labels of {dim!r} for {sizes[dim]:,} rows of {name!r}."
+            )
+        numbered = own.dtype.kind in "iu" and dim == old.dims[0]
+        axes[dim] = Axis.matched(own, pd.Index([]) if numbered else old.get_index(dim))
+    return axes
+
+
+def _own_labels(values: Any, dim: Hashable, axis: int, size: int) -> pd.Index:
+    labels = pd.RangeIndex(size)
+    if isinstance(values, pd.Series | pd.DataFrame):
+        labels = values.axes[axis]
+    elif isinstance(values, xr.DataArray) and dim in values.indexes:
+        labels = values.indexes[dim]
+    return pd.RangeIndex(size) if isinstance(labels, pd.MultiIndex) else labels
+
+
+def _twins(
+    axes: Mapping[Hashable, Axis],
+    fitted: Mapping[Hashable, pd.Index],
+    given: Mapping[str, Any],
+    template: Template,
+    indexes: Mapping[str, Indexed],
+) -> dict[Hashable, Axis]:
+    """The dimensions that are the rows under another name, which only their length shows."""
+    resized = {
+        dim: size
+        for name, old in template.constants.items()
+        if name in given and np.ndim(given[name]) == old.ndim
+        for dim, size in zip(old.dims, np.shape(given[name]), strict=True)
+    }
+    of_data = {dim for array in template.constants.values() for dim in array.dims}
+    indexed = {len(own.labels) for own in indexes.values()}
+    twins = {}
+    for row, axis in axes.items():
+        size = len(fitted[row])
+        for dim in (dim for dim in fitted if dim not in axes and len(fitted[dim]) == size > 1):
+            nameless = is_unnamed(row) or is_unnamed(dim)
+            alike = resized.get(dim) == len(axis.labels)
+            if alike or (nameless and dim not in twins and (dim in of_data or size not in indexed)):
+                twins[dim] = axis
+    return {dim: axis for dim, axis in twins.items() if dim not in ("chain", "draw")}
+
+
+def _index(
+    name: str,
+    values: Any,
+    indexed: Indexed,
+    fitted: Mapping[Hashable, pd.Index],
+    axes: dict[Hashable, Axis],
+    template: Template,
+) -> Array:
+    """The positions that a constant picks. The groups past the fit's are added to ``axes``."""
+    size, values = len(indexed.labels), np.asarray(values)
+    dims = [indexed.dim] if indexed.dim in fitted else []
+    dims = dims or [dim for dim in template.parameters.dims if len(fitted.get(dim, ())) == size]
+    dims = [dim for dim in dims if dim not in ("chain", "draw")]
+    labelled = next((axes[dim].labels for dim in dims if dim in axes), None)
+    labels = indexed.labels if labelled is None else labelled
+    if pd.isna(values).any():
+        raise ValueError(f"new_data[{name!r}] has missing values. Leave those rows out.")
+    if values.dtype.kind not in "biuf":
+        if not labels.is_unique or labels.dtype.kind in "iu":
+            raise ValueError(f"new_data[{name!r}] must be positions, as the groups have no labels.")
+        if labelled is None:
+            labels = labels.append(pd.Index(values.ravel()).unique().difference(labels))
+        if (found := labels.get_indexer(values.ravel())).min() < 0:
+            unknown = pd.unique(values.ravel()[found < 0])
+            raise ValueError(f"new_data[{name!r}] has the unknown labels {listing(unknown)}.")
+        values = found.reshape(values.shape)
+    if not dims:
+        return values
+    most = len(labels) if labelled is not None else size + MOST_NEW_GROUPS
+    lowest = min(template.constants[name].values.min(), 0)
+    if (wrong := (values < lowest) | (values >= most) | (values % 1 > 0)).any():
+        raise ValueError(
+            f"new_data[{name!r}] holds {values[wrong][0]}, which is no group's position. The fit "
+            f"has {size:,} groups: number new ones from {size:,} on, or give their labels."
+        )
+    added = range(len(labels), int(values.max()) + 1)
+    labels = labels.append(pd.Index(added if labels.dtype.kind in "iu" else map(str, added)))
+    if labelled is None and len(labels) > size:
+        known = np.where(np.arange(len(labels)) < size, np.arange(len(labels)), -1)
+        axes |= dict.fromkeys(dims, Axis(labels, known))
+    return values.astype(int)
+
+
+def _require_names(
+    given: Mapping[str, Any], template: Template, axes: Mapping[Hashable, Axis]
+) -> None:
+    lacking = [
+        name
+        for name, old in {**template.constants, **template.observed}.items()
+        if name in template.needed and name not in given
+        if name in template.observed
+        or any(dim in axes and (axes[dim].known < 0).any() for dim in old.dims)
+    ]
+    if lacking:
+        raise missing_names(lacking)
+
+
+def _like(old: xr.DataArray, values: Any, axes: Mapping[Hashable, Axis]) -> xr.DataArray:
+    array = _array(old, values)
+    labels = {dim: axes[dim].labels if dim in axes else old.get_index(dim) for dim in old.dims}
+    if array.shape != (wanted := tuple(map(len, labels.values()))):
+        raise _wrong_shape(old, array.shape, wanted, "the rest of new_data needs")
+    coords = {dim: own.to_numpy() for dim, own in labels.items()}
+    return xr.DataArray(array, coords, old.dims, name=old.name)
+
+
+def _require_complete(new: xr.DataArray, old: xr.DataArray, *, needed: bool) -> None:
+    if needed and new.isnull().any() and not old.isnull().any():
+        raise ValueError(f"new_data[{new.name!r}] has missing values. Leave those rows out.")
+
+
+def _add_column(rows: NewRows, name: str, values: Any, *, as_coordinate: bool) -> None:
+    """One more entry for each row, for ``by=`` and its like to name."""
+    column = np.asarray(values)
+    for key, data in rows.observed.items():
+        dims = [dim for dim in data.dims if dim in rows.axes and column.shape == (data.sizes[dim],)]
+        if as_coordinate and dims:
+            rows.observed[key] = data.assign_coords({name: (dims, column)})
+            return
+        if dims := (dims[:1] or list(data.dims) * (column.shape == data.shape)):
+            rows.constants[name] = xr.DataArray(column, {dim: data[dim] for dim in dims}, dims)
+            return
+    shapes = " or ".join(str(data.shape) for data in rows.observed.values())
+    raise ValueError(f"new_data[{name!r}] has shape {column.shape}, and the new rows {shapes}.")

@@ -1,0 +1,1 @@
+"""A model's likelihoods on rows that it was not fitted to."""

@@ -1,0 +1,47 @@
+"""A copy of a Bambi model that holds new rows, encoded as its own were."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_ppp.fit.new_rows import Axis, NewRows, missing_names
+from pymc_ppp.fit.source import Fit
+from pymc_ppp.models.bambi import intercept_shifts
+from pymc_ppp.models.compat import bambi_components, bambi_response, bambi_with_rows, held_data
+
+ROWS = "__obs__"
+
+
+def bambi_rows(model: Any, fit: Fit, columns: dict[str, Any]) -> tuple[Any, NewRows]:
+    """The copy, whose intercepts are those that the fit holds, and its data."""
+    components = bambi_components(model)
+    if bambi_response(model).is_weighted:
+        raise ValueError("new_data cannot be weighted. Fit and check the rows themselves.")
+    used = sorted({name for component in components for name in component.design.data.columns})
+    if lacking := [name for name in used if name not in columns]:
+        raise missing_names(lacking)
+    try:
+        whole = pd.DataFrame(columns)
+    except ValueError as error:
+        raise ValueError(f"The columns of new_data must be equally long ({error}).") from error
+    table = whole.dropna(subset=used)
+    if len(table) < 2:
+        raise ValueError("A Bambi model needs at least two complete rows in new_data.")
+    centred = model.center_predictors and not intercept_shifts(model, fit)
+    copy = bambi_with_rows(model, table.reset_index(drop=True), centred=centred)
+    inner = copy.backend.model
+    labels = pd.RangeIndex(len(table)) if table.index.nlevels > 1 else table.index
+    rows = NewRows(axes={ROWS: Axis(labels, np.full(len(table), -1))})
+    for name, data in held_data(inner)["observed_data"].items():
+        rows.observed[str(name)] = data = data.rename({data.dims[0]: ROWS})
+        data.coords[ROWS] = labels.to_numpy()
+    first = next(iter(rows.observed.values()))
+    for name in (name for name in columns if name not in rows.observed):
+        rows.constants[name] = first[ROWS].copy(data=table[name].to_numpy()).rename(name)
+    for dim, own in inner.coords.items():
+        if dim != ROWS and tuple(own) != (fitted := tuple(model.backend.model.coords[dim])):
+            rows.axes[dim] = Axis.matched(pd.Index(own), pd.Index(fitted))
+    if dropped := len(whole) - len(table):
+        rows.notes.append(f"Left out {dropped:,} new rows with missing values.")
+    return copy, rows
