@@ -183,6 +183,7 @@ PARTS = {
     "interaction": lambda: table(hierarchies.INTERACTION),
     "gross": lambda: table(hierarchies.GROSS),
     "right": lambda: table(hierarchies.RIGHT),
+    "unseen": lambda: table(hierarchies.UNSEEN),
     "alarms": false_alarms,
     "forms": forms,
     "large": large,

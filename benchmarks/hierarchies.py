@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import interpolate, special
+from scipy import interpolate, signal, special
 
 GROUP = np.repeat(np.arange(60), 6)
 
@@ -205,4 +205,78 @@ RIGHT = [
     (Scenario("a horseshoe", horseshoe, sparse_data), ""),
     (Scenario("fixed effects under vague priors", vague, groups_data), "exponential effects"),
     (Scenario("a panel with a lag and a group-level predictor", panel, panel_data), ""),
+]
+
+
+# These were written after the checks and their shares were fixed.
+
+
+def districts(data):
+    school = pm.Normal("a", 0, 2) + offsets("district", 30)[np.arange(150) // 5] + offsets("u", 150)
+    pm.Binomial("y", 25, logit_p=school, observed=data)
+
+
+def districts_data(rng, fault):
+    district = rng.normal(0, 0.4, 30)
+    district[0] = 2.4 if fault else district[0]
+    logits = -0.5 + np.repeat(district, 5) + rng.normal(0, 0.3, 150)
+    return {"data": rng.binomial(25, special.expit(logits))}
+
+
+def growth(treated, time, data):
+    spreads = pm.HalfNormal.dist(2, shape=2)
+    root, _, _ = pm.LKJCholeskyCov("root", n=2, eta=2, sd_dist=spreads)
+    b, u = coefficients(3), pm.Deterministic("u", root @ pm.Normal("z", shape=(2, 60)))
+    normal(b[0] + u[0, GROUP] + (b[1] + u[1, GROUP]) * time + b[2] * treated, data)
+
+
+def growth_data(rng, fault):
+    treated, time = 1.0 * (GROUP % 2), np.tile(np.linspace(-1, 1, 6), 60)
+    u = rng.multivariate_normal([0, 0], [[1, 0.2], [0.2, 0.25]], 60)[GROUP]
+    slopes = 1 + u[:, 1] + 0.9 * treated * bool(fault)
+    y = rng.normal(u[:, 0] + 0.5 * treated + slopes * time)
+    return {"treated": treated, "time": time, "data": y}
+
+
+def raters(data):
+    rater = pm.ZeroSumNormal("rater", pm.HalfNormal("tau"), shape=12)
+    normal(pm.Normal("a", 0, 5) + offsets("essay", 40)[:, None] + rater, data)
+
+
+def raters_data(rng, fault):
+    mean = rng.normal(size=(40, 1)) + rng.normal(0, 0.5, 12)
+    return {"data": rng.normal(mean, np.exp(rng.normal(0, 0.3 * bool(fault), 12)))}
+
+
+def cases(data):
+    rho, start = pm.Uniform("rho", -1, 1, shape=1), pm.Normal.dist(0, 1)
+    level = pm.AR("level", rho, pm.HalfNormal("tau"), init_dist=start, shape=120)
+    pm.Poisson("y", pt.exp(pm.Normal("a", 0, 5) + level), observed=data)
+
+
+def cases_data(rng, fault):
+    level = signal.lfilter([1], [1, -0.5], rng.normal(0, 0.25, 120))
+    season = 0.4 * np.sin(2 * np.pi * np.arange(120) / 6) * bool(fault)
+    return {"data": rng.poisson(np.exp(3 + level + season))}
+
+
+def rates(data):
+    mean, size = pm.Beta("mean", 2, 2), pm.Gamma("size", 2, 0.1)
+    pm.Binomial("y", 60, pm.Beta("rate", mean * size, (1 - mean) * size, shape=100), observed=data)
+
+
+def rates_data(rng, fault):
+    mean = rng.choice([0.2, 0.5], 100)
+    return {"data": rng.binomial(60, rng.beta(200 * mean, 200 * (1 - mean)))}
+
+
+UNSEEN = [
+    (
+        Scenario("Binomial schools in 30 districts", districts, districts_data),
+        "one district at 6 sd",
+    ),
+    (Scenario("60 correlated lines", growth, growth_data), "slopes that follow the treatment"),
+    (Scenario("40 essays × 12 raters", raters, raters_data), "raters' log spreads of sd 0.3"),
+    (Scenario("120 counts on a latent AR(1)", cases, cases_data), "a season of period 6"),
+    (Scenario("100 Beta rates", rates, rates_data), "two clusters of rates"),
 ]
