@@ -45,11 +45,14 @@ def _structure(likelihood: Likelihood, functions: Functions, fit: Fit) -> Struct
         elif np.prod(law.shape) > 1 and (law.parameters or _is_standard(law)):
             given = partial(independent, law.given, law.normal)
             children = tuple(child for child in functions if name in parents[child])
-            levels.append(Level(name, name, draws, law.parameters, given, children))
+            levels.append(Level(name, name, draws, law.parameters, given, children, law.predictors))
         elif not law.parameters:
             priors.append(Prior(name, draws, law.given, law.has_moments))
         else:
             unread[name] = "it is a single value with a learned prior"
+    for name, draws in likelihood.parameters.items():
+        if name not in functions and np.prod([draws.sizes[x] for x in _own_dims(draws, fit)]) > 2:
+            unread[name] = "model= has no function for its prior"
     return Structure(tuple(levels), tuple(priors), unread)
 
 

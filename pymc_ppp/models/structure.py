@@ -39,6 +39,8 @@ class Level:
     given: Callable[[Mapping[str, Array], int], LevelLaw]
     children: tuple[str, ...] = ()
     """The latent variables whose priors it feeds."""
+    predictors: Mapping[str, Array] = field(default_factory=dict)
+    """Those of its prior that the likelihood's lack. They broadcast to its shape."""
 
 
 @dataclass(frozen=True)

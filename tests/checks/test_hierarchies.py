@@ -1,5 +1,7 @@
 """Checks of levels, items and priors, on posteriors that are drawn exactly."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -97,6 +99,25 @@ def test_scipy_functions_declare_a_level(rng):
         ppp.check(fit, model={"y": lambda u: stats.norm(u), "v": stats.norm})
 
 
+def test_a_declared_level_has_its_own_predictors_and_an_undeclared_one_is_named(rng):
+    w = rng.normal(size=40)
+    y = rng.normal(rng.normal(3 * w**2)[GROUP])
+    draws = posterior(np.bincount(GROUP, y) / 5 - 3, 0.2, rng)
+    fit = from_dict(
+        {
+            "posterior": {"tau": draws["tau"][None], "u": 3 + draws["u"][None]},
+            "observed_data": {"y": y},
+            "constant_data": {"w": w, "g": GROUP},
+        },
+        dims={"u": ["county"], "w": ["county"], "y": ["row"], "g": ["row"]},
+    )
+    model = {"y": lambda u, g: stats.norm(u[g]), "u": lambda tau, w: stats.norm(3 + 0 * w, tau)}
+    assert ppp.check(fit, model=model).summary().loc[("u", "curvature[w]"), "flagged"]
+    assert (
+        "u, as model= has no function for its prior" in ppp.check(fit, model=model["y"]).unexamined
+    )
+
+
 def test_eight_schools_passes(rng):
     y, errors = np.array([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]], float)
     assert studies(y - 7.7, errors, rng).p_corrected > 0.5
@@ -172,6 +193,11 @@ def test_a_prior_conflict_names_the_parameter_and_has_its_tail():
 def test_a_prior_that_is_merely_wide_never_fails(prior, value):
     rows = conflict(prior, value).summary()
     assert (rows.loc[rows.index.get_level_values(0) == "theta", "p"] > 0.05).all()
+
+
+def test_an_improper_prior_has_no_check():
+    prior = partial(pm.Uniform, lower=-np.inf, upper=np.inf, default_transform=None)
+    assert conflict(prior, 0.0).latent == conflict(pm.Flat, 0.0).latent == ()
 
 
 def table(y, rng, sd=1.0):

@@ -15,7 +15,7 @@ from pymc_ppp.models.pymc.graph.conditional import condition, naming_failures
 from pymc_ppp.models.pymc.premises import data_caveats, is_bound_from_data, model_caveats, uses
 from pymc_ppp.models.pymc.provenance import strangers_caveat
 from pymc_ppp.models.pymc.structure.groupings import find_groupings
-from pymc_ppp.models.pymc.structure.levels import read_structure
+from pymc_ppp.models.pymc.structure.levels import effect_name, read_structure
 from pymc_ppp.models.pymc.structure.predictors import distinct, find_predictors
 from pymc_ppp.models.pymc.structure.routes import Upstream
 from pymc_ppp.models.pymc.verification import verified_reading
@@ -58,6 +58,8 @@ def _likelihood(name: str, model_data: ModelData) -> Likelihood:
         bounds_from_data=any(is_bound_from_data(bound, y, conditional) for bound in spec.censoring),
         conditioned=conditional.conditioned or uses(wanted.fitted, conditional.own_data),
         predictors=distinct([*predictors, *wanted.columns], y),
-        groupings=find_groupings(upstream, name, y.shape),
+        groupings=find_groupings(
+            upstream, name, y.shape, partial(effect_name, response.rv, model_data)
+        ),
         structure=cache(partial(read_structure, response.rv, model_data)),
     )

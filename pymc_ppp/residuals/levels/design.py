@@ -95,6 +95,10 @@ class Groups:
                     own = np.where(own < 0, -1, np.searchsorted(used, own))
                     groupings[name] = Grouping(own, names[used])
         modelled = data.modelled & {*covariates, *groupings} if self.is_intercept else frozenset()
+        for name, column in self.level.predictors.items():
+            cells = self.term.cells.ravel()[self.kept]
+            covariates[name] = np.broadcast_to(column, self.term.shape).ravel()[cells]
+            modelled |= {name}
         places = [self._own(column) for column in (() if data.space is None else data.space)]
         space = np.array(places) if places and all(x is not None for x in places) else None
         return Design(size, covariates, groupings, modelled, time=self._time(labels), space=space)

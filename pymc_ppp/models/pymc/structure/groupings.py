@@ -1,6 +1,8 @@
 """The divisions of the data whose groups have parameters of their own."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,22 +24,34 @@ from pymc_ppp.models.pymc.structure.routes import (
 REFERENCE = "(reference)"  # the label of the rows that no indicator marks
 
 
-def find_groupings(upstream: Upstream, name: str, shape: tuple[int, ...]) -> dict[str, Grouping]:
-    """Each grouping of the named data once. A parameter for each value makes no grouping."""
-    found: dict[str, Grouping] = {}
-    seen = set()
-    for label, grouping in _candidates(upstream, name, shape):
-        codes = np.broadcast_to(grouping.codes, shape).ravel()
+class _Candidate(NamedTuple):
+    dim: str | None
+    source: str
+    """The name of its index or matrix, or else of a parameter that it serves."""
+    grouping: Grouping
+
+
+def find_groupings(
+    upstream: Upstream, name: str, shape: tuple[int, ...], renamed: Callable[[str], str]
+) -> dict[str, Grouping]:
+    """Each grouping of the named data once, under its dimension unless another has that too.
+
+    A parameter for each value makes no grouping. ``renamed`` gives what users call a parameter.
+    """
+    distinct: dict[int, _Candidate] = {}
+    for candidate in _candidates(upstream, name, shape):
+        codes = np.broadcast_to(candidate.grouping.codes, shape).ravel()
         partition, groups = pd.factorize(codes)
-        if 1 < len(groups) < len(codes) and (key := hash(partition.tobytes())) not in seen:
-            seen.add(key)
-            found[f"{label} ({len(found) + 1})" if label in found else label] = grouping
+        if 1 < len(groups) < len(codes):
+            distinct.setdefault(hash(partition.tobytes()), candidate)
+    dims, found = Counter(candidate.dim for candidate in distinct.values()), {}
+    for dim, source, grouping in distinct.values():
+        label = dim if dim and dims[dim] == 1 else renamed(source)
+        found[f"{label} ({len(found) + 1})" if label in found else label] = grouping
     return found
 
 
-def _candidates(
-    upstream: Upstream, name: str, shape: tuple[int, ...]
-) -> Iterator[tuple[str, Grouping]]:
+def _candidates(upstream: Upstream, name: str, shape: tuple[int, ...]) -> Iterator[_Candidate]:
     for x, route in upstream.steps:
         if isinstance(x, Constant):
             yield from _of_matrix(x, route, shape, upstream)
@@ -49,13 +63,13 @@ def _candidates(
             if dim is None or own_dim in (dim, None):
                 codes = np.indices(shape, sparse=True)[axis]
                 labels = upstream.labels(dim or own_dim, size)
-                yield dim or own_dim or owner, Grouping(codes, labels)
+                yield _Candidate(dim or own_dim, owner, Grouping(codes, labels))
                 break
 
 
 def _of_index(
     node: Apply, route: Route, shape: tuple[int, ...], upstream: Upstream
-) -> Iterator[tuple[str, Grouping]]:
+) -> Iterator[_Candidate]:
     """A grouping for each axis that an array of indices picks from."""
     source, *indices = node.inputs
     if not all(map(is_fixed, indices)) or not any(getattr(x, "ndim", 0) for x in indices):
@@ -68,14 +82,14 @@ def _of_index(
         dims = list(dict.fromkeys(dim for _, dim in axes if dim)) or upstream.dims_of(sizes[axis])
         dim = dims[sizes[:axis].count(sizes[axis]) % len(dims)] if dims else None
         owner = axes[0][0] if axes else upstream.names[inputs[0]]
-        label = dim or (index_names[0] if len(index_names) == 1 else owner)
+        label = index_names[0] if len(index_names) == 1 else owner
         for codes in carried(_compact(indexed(node, positions)), route, shape):
-            yield label, Grouping(codes, upstream.labels(dim, sizes[axis]))
+            yield _Candidate(dim, label, Grouping(codes, upstream.labels(dim, sizes[axis])))
 
 
 def _of_matrix(
     constant: Constant, route: Route, shape: tuple[int, ...], upstream: Upstream
-) -> Iterator[tuple[str, Grouping]]:
+) -> Iterator[_Candidate]:
     matrix = design_matrix(constant, route, shape)
     if matrix is None:
         return
@@ -86,12 +100,11 @@ def _of_matrix(
     dim = upstream.dim(constant.name, matrix.column_axis) or dim
     for columns, codes in factors(matrix.values):
         labels = upstream.labels(dim, size)[columns]
-        label = dim or constant.name or owner
-        if len(columns) < size:
-            label = f"{constant.name or owner}[{labels[0]} to {labels[-1]}]"
+        label, whole = constant.name or owner, len(columns) == size
+        label += "" if whole else f"[{labels[0]} to {labels[-1]}]"
         if codes.min() < 0:
             codes, labels = codes + 1, np.array([REFERENCE, *labels], object)
-        yield label, Grouping(codes[matrix.rows], labels)
+        yield _Candidate(dim if whole else None, label, Grouping(codes[matrix.rows], labels))
 
 
 def _axes_of_size(

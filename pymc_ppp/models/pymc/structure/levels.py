@@ -43,6 +43,14 @@ def read_structure(response: Variable, model_data: ModelData) -> Structure:
     return Structure(tuple(levels), tuple(priors), unread)
 
 
+def effect_name(response: Variable, model_data: ModelData, name: str) -> str:
+    """The name of a non-centred level's effects, for that of its offsets. Others stay."""
+    rv = model_data.model.named_vars.get(name)
+    return (
+        _Reader(response, model_data).effect(rv).name if rv in model_data.model.free_RVs else name
+    )
+
+
 class _Reader:
     def __init__(self, response: Variable, model_data: ModelData) -> None:
         self.model_data, self.model = model_data, model_data.model
@@ -72,7 +80,7 @@ class _Reader:
         if is_vector and (_learns_scale(prior) or (_is_standard(prior) and self._is_scaled(rv))):
             children = [x for x in self.latents if rv in self._feeding(x.owner)]
             return Level(
-                self._effect(rv).name,
+                self.effect(rv).name,
                 stored.name,
                 draws,
                 prior.parameters,
@@ -81,7 +89,8 @@ class _Reader:
             )
         if not prior.inputs and not prior.conditioned:
             given, spec = scalar_law(prior.rv, prior, shape)
-            return Prior(stored.name, draws, given, spec.has_moments)
+            is_proper = np.isfinite(given({}, 1).cdf(np.zeros((1, *shape)))).all()
+            return Prior(stored.name, draws, given, spec.has_moments) if is_proper else None
         if is_vector:
             raise Unreadable("its prior has a learned centre and a fixed scale")
         return None
@@ -120,7 +129,7 @@ class _Reader:
                 reached.update(node.outputs)
         return (x for x in self.model.deterministics if x in reached and x.ndim == rv.ndim)
 
-    def _effect(self, rv: Variable) -> Variable:
+    def effect(self, rv: Variable) -> Variable:
         """What a user calls a level: of a non-centred one, the scaled effects."""
         is_offset = not self._feeding(rv.owner)
         return next(self._derived(rv), rv) if is_offset else rv

@@ -46,6 +46,16 @@ CASES = {
     "container": (lambda: (2 * effect())[pm.Data("index", COUNTY)], BY_COUNTY, {}),
     "no dims": (lambda: pm.Normal("u", shape=7)[pm.Data("site", COUNTY)], {"site": COUNTY}, {}),
     "no names": (lambda: pm.Normal("u", shape=7)[COUNTY], {"u": COUNTY}, {}),
+    "offsets": (
+        lambda: pm.Deterministic("u", pm.HalfNormal("tau") * pm.Normal("z", shape=7))[COUNTY],
+        {"u": COUNTY},
+        {},
+    ),
+    "two indices": (
+        lambda: (u := effect())[pm.Data("home", COUNTY)] - u[pm.Data("away", COUNTY[::-1])],
+        {"home": COUNTIES[COUNTY], "away": COUNTIES[COUNTY[::-1]]},
+        {},
+    ),
     "reference": (lambda: pt.join(0, [0], pm.Normal("u", shape=5))[COUNTY], BY_COUNTY, {}),
     "one-hot": (lambda: ONE_HOT @ effect(), BY_COUNTY, {}),
     "transposed": (lambda: effect() @ ONE_HOT.T, BY_COUNTY, {}),
