@@ -44,7 +44,8 @@ def find_groupings(
         partition, groups = pd.factorize(codes)
         if 1 < len(groups) < len(codes):
             distinct.setdefault(hash(partition.tobytes()), candidate)
-    dims, found = Counter(candidate.dim for candidate in distinct.values()), {}
+    dims = Counter(candidate.dim for candidate in distinct.values())
+    found: dict[str, Grouping] = {}
     for dim, source, grouping in distinct.values():
         label = dim if dim and dims[dim] == 1 else renamed(source)
         found[f"{label} ({len(found) + 1})" if label in found else label] = grouping
