@@ -20,6 +20,7 @@ FAMILIES = {
     "Student-t": lambda eta, s: (pm.StudentT, {"mu": eta, "sigma": s, "nu": 4}),
     "Student-t, free ν": lambda eta, s: (pm.StudentT, {"mu": eta, "sigma": s, "nu": 4.5 * s}),
     "Gamma": lambda eta, s: (pm.Gamma, {"alpha": 3 * s, "beta": 3 * s / pm.math.exp(eta)}),
+    "Gamma, one sd": lambda eta, s: (pm.Gamma, {"mu": pm.math.exp(eta), "sigma": s}),
     "Binomial": lambda eta, s: (pm.Binomial, {"n": 40, "logit_p": eta - 1.5}),
 }
 STATISTICS = ["mean", "std", "min", "max", "median"]

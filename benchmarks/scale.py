@@ -94,6 +94,8 @@ def million(sizes=(250_000, 1_000_000), draws=100):
     jobs = {
         "`pointwise`, Normal": lambda model, fit, y: ppp.pointwise(fit, model=model, **quiet),
         "`pointwise`, Poisson": lambda model, fit, y: ppp.pointwise(fit, model=model, **quiet),
+        "`check`, Normal": lambda model, fit, y: ppp.check(fit, model=model, **quiet),
+        "`check`, Poisson": lambda model, fit, y: ppp.check(fit, model=model, **quiet),
         "`invariant_pvalue`, Normal": lambda model, fit, y: ppp.invariant_pvalue(
             y, "skew_kurtosis", null="normal", draws=draws, **quiet
         ),

@@ -10,7 +10,7 @@ EXTREMES = ["min", "max", "mean"]
 
 
 def extreme_rows(draws=4000, size=6000):
-    for family in ("Gamma", "Student-t", "Student-t, free ν"):
+    for family in ("Gamma", "Gamma, one sd", "Student-t", "Student-t, free ν"):
         yield _extreme_row(family, draws, size)
 
 

@@ -15,33 +15,48 @@ from pymc_ppp.distributions.family import FamilyLaw
 FEWEST_VALUES = 1000  # below this, evaluating every term is as fast
 DEGREE, BINS = 48, 512
 NODES = chebyshev.chebpts2(DEGREE + 1)
+OFF_LINE = 1e-11  # no more than rounding
 TOLERANCE = 1e-4  # on a bound of the relative error; of the absolute one, past a sum of 10
 
 
 class Quadrature:
-    """A law of (draws, values) with one varying parameter, as a ``law`` of (draws, nodes)."""
+    """A law of (draws, values) whose parameters move together, as a ``law`` of (draws, nodes)."""
 
-    def __init__(self, whole: FamilyLaw, varying: int) -> None:
-        values, positive = whole.parameters[varying], whole.family.domains[varying].low >= 0
-        x = np.log(values) if positive else values.copy()
-        low, high = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
-        nodes = low + (high - low) * (NODES + 1) / 2
-        parameters = list(whole.parameters)
-        parameters[varying] = np.exp(nodes) if positive else nodes
-        self.law = FamilyLaw(whole.family, parameters)
-        x -= low
-        x *= (BINS - 1e-6) / np.where(high > low, high - low, 1)
-        moments = _binned_moments(x)
-        self._counts, self.weights = moments[:, :BINS], moments @ _matrices()[0]
+    def __init__(self, law: FamilyLaw, shares: Array) -> None:
+        """``shares`` says how far each value lies from the first node to the last."""
+        shares *= BINS - 1e-6
+        moments = _binned_moments(shares)
+        self.law, self.weights = law, moments @ _matrices()[0]
+        self._counts = moments[:, :BINS]
 
     @classmethod
     def of(cls, law: FamilyLaw) -> "Quadrature | None":
-        varying = [i for i, values in enumerate(law.parameters) if values.shape[1] > 1]
-        if law.discrete or not law.is_valid or len(varying) != 1:
+        """If the parameters that vary lie on one line, with positive ones on the log scale."""
+        domains, parameters = law.family.domains, list(law.parameters)
+        wide = [i for i, values in enumerate(parameters) if values.shape[1] >= FEWEST_VALUES]
+        if (
+            law.discrete
+            or not law.is_valid
+            or not wide
+            or any(np.isinf(domains[i].high) for i in wide)
+        ):
             return None
-        values = law.parameters[varying[0]]
-        bounded = law.family.domains[varying[0]].high < np.inf
-        return cls(law, varying[0]) if bounded and values.shape[1] >= FEWEST_VALUES else None
+        lines = {i: (np.log if domains[i].low >= 0 else np.copy)(parameters[i]) for i in wide}
+        leader = max(wide, key=lambda i: np.ptp(lines[i][0]))
+        ends = np.stack([lines[leader].argmin(axis=1), lines[leader].argmax(axis=1)], axis=1)
+        shares = lines[leader]
+        for i in sorted(wide, key=lambda i: i != leader):
+            first, last = np.take_along_axis(lines[i], ends, axis=1).T[..., None]
+            lines[i] -= first
+            if i == leader:
+                shares /= np.where(last > first, last - first, 1)
+            else:
+                lines[i] -= (last - first) * shares
+                if abs(lines[i]).max() > OFF_LINE * max(np.ptp([first, last]), domains[i].low >= 0):
+                    return None
+            nodes = first + (last - first) * (NODES + 1) / 2
+            parameters[i] = np.exp(nodes) if domains[i].low >= 0 else nodes
+        return cls(FamilyLaw(law.family, parameters), shares)
 
     def total(self, terms: Array) -> Array:
         """The sum of terms of one sign, as (draws, 1); NaN where it is not within the tolerance."""

@@ -38,9 +38,10 @@ def within_support(likelihood: Likelihood, fit: Fit, name: str) -> Likelihood:
     suspect = _is_suspect(law, y)
     outside = suspect & _is_impossible(law, y)
     precision = np.finfo(np.float32 if fit.observed[name].dtype == np.float32 else float).eps
-    hair = 4 * precision * abs(y) + 1e-12 * (np.nanmax(y) - np.nanmin(y) or 1)
+    rounding = 4 * precision * abs(y) + 1e-300
+    hair = rounding + 1e-12 * np.median(np.append(abs(y[abs(y) > 0]), np.nanmax(abs(y)) or 1))
     for end, side in SIDES.items() if likelihood.kind == "continuous" else ():
-        on_edge = suspect & _is_impossible(law, y - side * hair)
+        on_edge = suspect & _is_impossible(law, y - side * rounding)
         on_edge &= ~_is_impossible(law, y + side * hair, np.any)
         outside &= ~on_edge
         if on_edge.any():

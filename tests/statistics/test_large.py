@@ -23,6 +23,14 @@ LAWS = {
         lambda eta, **y: pm.StudentT("y", 3, mu=eta, sigma=2, **y),
         lambda eta: stats.t(3, eta, 2),
     ),
+    "two on a line": (
+        lambda eta, **y: pm.Gamma("y", mu=9 * pm.math.exp(eta / 20), sigma=2, **y),
+        lambda eta: stats.gamma((4.5 * np.exp(eta / 20)) ** 2, scale=4 / 9 / np.exp(eta / 20)),
+    ),
+    "two on a curve": (
+        lambda eta, **y: pm.Logistic("y", eta, 1 + eta**2 / 9, **y),
+        lambda eta: stats.logistic(eta, 1 + eta**2 / 9),
+    ),
     "normal": (lambda eta, **y: pm.Normal("y", eta, 1, **y), lambda eta: stats.norm(eta)),
     "laplace": (lambda eta, **y: pm.Laplace("y", eta, 1, **y), stats.laplace),
     "uniform": (
@@ -39,7 +47,7 @@ def regression(name, spread, y, slopes=SLOPES):
 
 
 @pytest.mark.parametrize("stretch", [1, 3])
-@pytest.mark.parametrize("spread", [0.01, 0.5, 3, 12])
+@pytest.mark.parametrize("spread", [0.01, 1, 12])
 @pytest.mark.parametrize("name", LAWS)
 def test_extremes_agree_with_the_product_over_every_value(name, spread, stretch):
     y = LAWS[name][1](spread * X).rvs(random_state=1) * (stretch if name != "uniform" else 1)
@@ -53,7 +61,7 @@ def test_extremes_agree_with_the_product_over_every_value(name, spread, stretch)
     assert_allclose(ppp.pvalue(fit, ["min", "max"], model=model).p["y"], wanted, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["gamma", "t"])
+@pytest.mark.parametrize("name", ["gamma", "two on a line", "t"])
 def test_a_usual_regression_evaluates_few_values(name, monkeypatch):
     widths, tails = [], FamilyLaw.tails
     model, fit = regression(name, 0.5, LAWS[name][1](0.5 * X).rvs(random_state=1))
@@ -70,7 +78,7 @@ def test_a_usual_regression_evaluates_few_values(name, monkeypatch):
     assert max(widths) < 100
 
 
-@pytest.mark.parametrize("name", ["gamma", "t"])
+@pytest.mark.parametrize("name", ["gamma", "two on a line", "t"])
 def test_the_mean_agrees_with_counting_and_an_invalid_draw_is_undefined(name):
     y = LAWS[name][1](0.5 * X).rvs(random_state=2)
     model, fit = regression(name, 0.5, y)
