@@ -31,10 +31,10 @@ def level_cures(groups: Groups, *, formula: bool) -> dict[str, str]:
     }
     if groups.term.is_series:
         cures["serial"] = f"give {name} an autoregressive prior of a higher order"
-    if not formula:
-        return cures
     # Bambi names a level "slope|factor". Its predictors enter as products with that slope.
-    slope = name.partition("|")[0] if not groups.is_intercept else "1"
+    slope, bar, _ = name.partition("|")
+    if not (formula and bar and groups.term.moves == "location"):
+        return cures
     times = "" if slope == "1" else f"{slope}:"
     return cures | {
         "trend": f"add the term {times}{{x}} to the formula",

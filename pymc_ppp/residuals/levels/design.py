@@ -1,6 +1,7 @@
 """What a level's residuals are compared with, and what its groups are called."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from pymc_ppp.residuals.levels.terms import Term
 from pymc_ppp.residuals.source import label_text
 
 NUMBERED = re.compile(r".*_dim_\d+")
+COMPARED = 1000  # values
 
 
 def is_nested(fine: Array, coarse: Array) -> bool:
@@ -50,11 +52,17 @@ class Groups:
         codes = self.data.groupings[name].codes
         return is_nested(self.codes, codes) and is_nested(codes, self.codes)
 
-    @property
-    def is_intercept(self) -> bool:
-        """Whether it moves every value the same way, as a slope seldom does."""
+    def _is_intercept(self, terms: Iterable[Term]) -> bool:
+        """A slope moves the values in proportion to a predictor, beside what the link does."""
         changes = self.term.changes
-        return self.term.moves == "location" and bool((changes > 0).all() or (changes < 0).all())
+        if self.term.moves != "location" or not ((changes > 0).all() or (changes < 0).all()):
+            return False
+        links = [np.ones(len(changes)), *(x.changes for x in terms if x.moves == "location")]
+        some = slice(None, None, -(-len(changes) // COMPARED))
+        with np.errstate(all="ignore"):
+            ratios = [np.log(np.abs(changes[some] / link[some])) for link in links]
+            logs = [np.log(np.abs(column[some])) for column in self.data.covariates.values()]
+            return not any(np.std(ratio - x) < 0.05 * np.std(x) for ratio in ratios for x in logs)
 
     def observed(self) -> Observed:
         """The effects at the first draw, under their own labels or else their groups'."""
@@ -76,7 +84,7 @@ class Groups:
         data = xr.DataArray(values, {dim: labels.to_numpy()}, dim, name=self.level.name)
         return Observed(data, values, np.arange(len(values)))
 
-    def design(self, labels: pd.Index, *, exogenous: bool) -> Design:
+    def design(self, labels: pd.Index, terms: Iterable[Term], *, exogenous: bool) -> Design:
         """Without ``exogenous``, the model's own predictors may follow from these effects."""
         data, size = self.data, len(self.kept)
         if self.first.min() < 0:
@@ -94,7 +102,9 @@ class Groups:
                 if len(used) < size:
                     own = np.where(own < 0, -1, np.searchsorted(used, own))
                     groupings[name] = Grouping(own, names[used])
-        modelled = data.modelled & {*covariates, *groupings} if self.is_intercept else frozenset()
+        # What the model fits freely in the data's mean, it fits in an intercept's mean alone.
+        fitted = {*covariates, *groupings} if self._is_intercept(terms) else set()
+        modelled = data.modelled & fitted
         for name, column in self.level.predictors.items():
             cells = self.term.cells.ravel()[self.kept]
             covariates[name] = np.broadcast_to(column, self.term.shape).ravel()[cells]

@@ -124,7 +124,7 @@ class _Reader:
         groups, part = Groups(level, term, kept, self.design), _column_label(level, term)
         observed = groups.observed()
         labels = observed.data.get_index(observed.data.dims[0])
-        design = groups.design(labels, exogenous=not self.likelihood.conditioned)
+        design = groups.design(labels, self.rotated, exogenous=not self.likelihood.conditioned)
         residuals = self._residuals(term, kept, held)
         share = min(1, FULL_SHARES / sum(map(len, self.terms.values())))
         is_walk = isinstance(residuals, Series) and held <= 1

@@ -68,6 +68,16 @@ def test_a_slope_keeps_the_values_that_it_does_not_reach():
     np.testing.assert_allclose(level.design.covariates["mean(x)"], means)
 
 
+@pytest.mark.parametrize("likelihood", ["normal", "poisson"])
+def test_a_predictor_of_the_mean_is_not_taken_as_one_of_a_slope(likelihood):
+    def mean():
+        slopes = pm.Normal("v", 0, scale("s"), dims="county")[COUNTY] * pm.Data("age", 1 + X**2)
+        return centred(pm.Normal("g", 0, 0.1) * pm.Data("uranium", URANIUM))[COUNTY] + slopes
+
+    levels, _ = sources(mean, likelihood)
+    assert {level.name: level.design.modelled for level in levels} == {"u": {"uranium"}, "v": set()}
+
+
 def test_groups_with_no_values_and_the_start_of_a_series_are_left_out():
     (level,), _ = sources(lambda: centred()[COUNTY.clip(max=5)])
     assert list(level.observed.data["county"].values) == list("abcdef")
