@@ -59,8 +59,8 @@ class ProportionalOdds(Check):
         assert isinstance(residuals, LawResiduals)
         name, y, cut = self.covariate, residuals.y[0], self.cut
         fault = (
-            f"proportional odds do not hold, as the odds of a category above {cut} "
-            f"{'fall' if too_large else 'rise'} with {name} more than the other cutpoints' do"
+            f"proportional odds do not hold, as the slope of {name} is "
+            f"{'lower' if too_large else 'higher'} above category {cut} than at the other cutpoints"
         )
         cure = self.cure("proportional odds", "give {x} a slope for each cutpoint", x=name)
         chance = residuals.bins.masses[cut + 1 :, 0].sum(axis=0).clip(RARE, 1 - RARE)

@@ -181,17 +181,20 @@ def _described(likelihood: Likelihood, model: Any, rows: Any) -> Likelihood:
     """With what the formula tells better than the graph. The law is of the model's ``rows``."""
     components, response = bambi_components(model), bambi_response(model)
     family = type(model.family).__name__
-    columns = [(name, column[rows]) for name, column in columns_of(components, _fitted_rows(model))]
+    cells = (rows, *[None] * likelihood.event_ndim)  # a row's categories share its predictors
+    columns = [
+        (name, column[cells]) for name, column in columns_of(components, _fitted_rows(model))
+    ]
     groupings = {
-        name: Grouping(codes[rows], labels)
+        name: Grouping(codes[cells], labels)
         for name, (codes, labels) in groupings_of(components).items()
     }
-    joint, categorical = likelihood.event_ndim > 0, family in ("Categorical", *ORDERED_FAMILIES)
+    categorical = family in ("Categorical", *ORDERED_FAMILIES)
     likelihood = replace(
         likelihood,
         bounds_from_data=response.is_censored,
-        predictors={} if joint else distinct(columns, np.full(likelihood.shape, np.nan)),
-        groupings={} if joint else groupings,
+        predictors=distinct(columns, np.full(likelihood.shape, np.nan)),
+        groupings=groupings,
         categories=tuple(map(str, response.levels)) if categorical else (),
     )
     if has_priors_from_response(model):  # one clause stands for all that the graph shows of them

@@ -294,3 +294,10 @@ def model_variables(model):
 def test_a_spline_is_checked_against_its_variable_and_not_its_basis():
     model, fit = fitted("real ~ bs(x, df=4)", "gaussian")[:2]
     assert ppp.check(fit, model=model).examined[0] == "real (24 values) against x"
+
+
+def test_the_categories_of_a_multinomial_share_their_rows_predictors():
+    data = DATA.assign(rest=9 - DATA["count"])
+    likelihood, y, _ = read(*fitted("c(count, rest) ~ x + f", "multinomial", data))
+    assert y.shape == (N, 2) and likelihood.groupings["f"].codes.shape == (N, 1)
+    np.testing.assert_array_equal(likelihood.predictors["x"], x[:, None])

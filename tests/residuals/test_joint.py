@@ -196,7 +196,7 @@ def test_odds_that_are_not_proportional(rng):
     x, y = ordinal(rng, [1, 1, 0.2])
     report = check(pm.OrderedLogistic, y, arguments)
     assert report.lines[0].statistic == "proportional_odds[x|2]"
-    assert "above 2 fall with x" in report.findings[0]
+    assert "x is lower above category 2" in report.findings[0]
     x, y = ordinal(rng, [0.8, 0.8, 0.8])
     assert check(pm.OrderedLogistic, y, arguments).verdict == "no misfit found"
 
@@ -235,3 +235,14 @@ def test_a_law_with_no_residuals_skips_its_fixed_mean_and_says_it_sees_little(rn
     labels = {line.statistic for line in report.lines}
     assert "std" in labels and "mean" not in labels
     assert "can see little" in report.unexamined[0]
+
+
+def test_the_residuals_of_counts_follow_a_plain_loop(rng):
+    p = np.array([0.2, 0.3, 0.5])
+    y = rng.multinomial(4000, p, 20)
+    found = ppp.quantile_residuals(fit_to(y=y), model=lambda s: stats.multinomial(4000, p))["y"]
+    for row, z in zip(y, found.values, strict=True):
+        for j in range(2):
+            law = stats.binom(row[j:].sum(), p[j] / p[j:].sum())
+            assert law.cdf(row[j] - 1) <= special.ndtr(z[j]) <= law.cdf(row[j])
+        assert np.isnan(z[2])

@@ -1,5 +1,6 @@
 """A total split between categories: the Multinomial, Dirichlet-multinomial and Dirichlet."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from pymc_ppp.distributions.discrete import DISCRETE
 from pymc_ppp.distributions.family import POSITIVE, Family, FamilyLaw
 from pymc_ppp.distributions.joint.law import Factors, JointLaw, Shape, cells_of, gaps_of, row_sums
 
+FEW_CATEGORIES = 12
 SUM_TOLERANCE = 1e-5  # shares that were stored in single precision must pass
 
 # A share within rounding of 1 still has accurate log odds.
@@ -54,8 +56,7 @@ class Composition(JointLaw):
 
     def independent(self, y: Array) -> Factors:
         """Each category against those after it."""
-        # Categories are often sorted by their counts, and the order must not depend on those.
-        order = np.random.default_rng(0).permutation(self.shape[-1])
+        order = self._order()
         y, cells, weights = y[..., order], cells_of(y)[..., order], self._weights()[..., order]
         (seen, unseen), gaps = self._seen(y), gaps_of(y)
         rest = _after(weights)
@@ -69,6 +70,13 @@ class Composition(JointLaw):
         law, values, cells = self.independent(y)
         terms = np.where(cells < 0, 0, law.log_density(values)).sum(axis=-1)
         return np.where(abs(row_sums(y) - self.total)[..., 0] > 0, -np.inf, terms)
+
+    def _order(self) -> Array:
+        """Categories are often sorted by their counts, which shows unless there are many rows."""
+        count, rows = self.shape[-1], math.prod(self.shape[:-1])
+        if count <= FEW_CATEGORIES and rows >= count**2:
+            return np.arange(count)
+        return np.random.default_rng(0).permutation(count)
 
     def _seen(self, y: Array) -> tuple[Array, Array]:
         """The values with 0 at the gaps, and what each row's gaps hold between them."""
