@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from pymc_ppp.core.tails import TINY, Array
+from pymc_ppp.distributions.real_line import normal_log_density
 from pymc_ppp.models.protocol import Law
 
 
@@ -35,7 +36,7 @@ class Independent:
         if self.normal:
             return np.sqrt(self.law.moments()[1])
         centre = self.law.location()
-        height = stats.norm.pdf(special.ndtri(self.law.cdf(centre)))
+        height = np.exp(normal_log_density(special.ndtri(self.law.cdf(centre))))
         return height * np.exp(-self.law.log_density(centre))
 
 

@@ -144,9 +144,10 @@ def _cause(report: Report, line: Line, labeller: Any) -> Panel:
     if line in report.causes:
         title = _number(report, line) + report.findings[report.causes.index(line)]
     evidence = report.evidence.get(str(report.lines.index(line)))
-    # Bands are for standard Normals, so what was ranked among replicates is shown among them.
-    row = report.checks.variables[line.variable].sel(statistic=line.statistic)
-    if evidence is None or row["estimator"] != "tail":
+    table = report.residuals.get(line.variable)
+    # Bands are for standard Normals, so with no such residuals the replicates set the scale.
+    if evidence is None or (table is not None and not has_residuals(table)):
+        row = report.checks.variables[line.variable].sel(statistic=line.statistic)
         return replicates_panel(label, title, row, by_mean=True)
     return evidence_panel(evidence, label, title)
 

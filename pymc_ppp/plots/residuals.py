@@ -74,6 +74,8 @@ def plot_residuals(
     >>> pc = ppp.plot_residuals(report, against="age")
     """
     require_result(report, Report, "check")
+    if not report.residuals:
+        raise ValueError("This report checks only priors, which have no residuals. Use plot_check.")
     labeller, chosen = labeller_or_default(labeller), choose(report.residuals, var_names, None)
     lacking = [name for name, table in chosen.items() if not has_residuals(table)]
     if len(lacking) == len(chosen) or (lacking and var_names is not None):

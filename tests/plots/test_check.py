@@ -10,7 +10,7 @@ import xarray as xr
 import pymc_ppp as ppp
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.results.evidence import Map
-from tests.fits import SAMPLE, fixed_fit, newcomb_fit, normal, tree
+from tests.fits import SAMPLE, fixed_fit, newcomb_fit, normal, normal_fit, tree
 
 X = np.linspace(-2, 2, 240)
 NOISE = np.random.default_rng(5).normal(size=240)
@@ -126,6 +126,12 @@ def test_with_no_model_a_statistic_is_shown_among_its_replicates(backend, drawn)
     data = drawn(ppp.plot_check(report, coords={"statistic": "mean"}, backend=backend), 1)
     np.testing.assert_array_equal(data.xy("residuals")[1], fit.observed_data["y"])
     assert "need a model" in data.title
+
+
+def test_held_out_rows_are_shown_by_their_evidence_too(drawn):
+    fit = normal_fit(NOISE, draws=1000, chains=2)
+    report = ppp.check(fit, model=normal, new_data={"y": NOISE[:60] + 2}, random_seed=1)
+    assert drawn(ppp.plot_check(report)).xy("residuals")[1].mean() == pytest.approx(2, abs=0.4)
 
 
 def test_a_check_can_be_picked_though_only_one_variable_has_it():

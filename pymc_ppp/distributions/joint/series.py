@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import signal
+import scipy
 
 from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.distributions.family import FamilyLaw, Part
@@ -85,8 +85,10 @@ class Autoregression(Series):
             return y
         for row in np.ndindex(rows):
             recursion = np.r_[1, -coefficients[row]]
-            state = signal.lfiltic([1], recursion, past[row][: -order - 1 : -1])
-            y[row][past.shape[-1] :] = signal.lfilter([1], recursion, shocks[row], zi=state)[0]
+            state = scipy.signal.lfiltic([1], recursion, past[row][: -order - 1 : -1])
+            y[row][past.shape[-1] :] = scipy.signal.lfilter([1], recursion, shocks[row], zi=state)[
+                0
+            ]
         return y
 
     def _steps(self, y: Array) -> tuple[Part, Array]:
