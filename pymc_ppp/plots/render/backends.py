@@ -100,9 +100,9 @@ class Bokeh:
         for target, _, col in cells:
             target.width += round(lefts[col] - lefts.mean())
             target.width += surround.legend_width * (col == len(lefts) - 1)
-        size = surround.heading_style.get("text_font_size", "16px")
-        colour = surround.heading_style.get("text_color", "inherit")
-        styles = {"font-size": size, "color": colour, "font-weight": "bold", "white-space": "pre"}
+        styles = {"font-size": "16px", "font-weight": "bold", "white-space": "pre"}
+        for key, value in surround.heading_style.items():  # Bokeh's text_color is CSS's color
+            styles[key.removeprefix("text_").replace("_", "-")] = value
         heading = Div(text=html.escape(surround.heading), disable_math=True, styles=styles)
         return column(heading, figure) if surround.heading else figure
 
