@@ -13,7 +13,7 @@ from pymc_ppp.core.tails import Array
 from pymc_ppp.distributions.family import FamilyLaw
 
 FEWEST_VALUES = 1000  # below this, evaluating every term is as fast
-DEGREE, BINS = 48, 512
+DEGREE, BINS = 64, 512
 NODES = chebyshev.chebpts2(DEGREE + 1)
 OFF_LINE = 1e-11  # no more than rounding
 TOLERANCE = 1e-4  # on a bound of the relative error; of the absolute one, past a sum of 10

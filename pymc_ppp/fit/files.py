@@ -78,7 +78,8 @@ def _open_zarr(path: Path) -> xr.DataTree:
 def _has_lost_chunk(array: Any, dims: tuple[Any, ...], store: Path) -> bool:
     """Zarr reads an absent chunk as its fill value, and writes none that holds only that.
 
-    A chunk is taken as lost if it would be all NaN, or if its other draws are far from that value.
+    A chunk is taken as lost if it would be all NaN, if no real-valued draw is left at all, or if
+    its other draws are far from that value.
     """
     shape = array.shards or array.chunks
     grid = [range(math.ceil(size / step)) for size, step in zip(array.shape, shape, strict=True)]
@@ -89,9 +90,10 @@ def _has_lost_chunk(array: Any, dims: tuple[Any, ...], store: Path) -> bool:
     if all(stored.values()) or array.dtype.kind not in "biuf":
         return False
     filler = array.fill_value or 0
-    if np.isnan(filler):
-        return True
     columns = [axis for axis, dim in enumerate(dims) if dim not in ("chain", "draw", "sample")]
+    real_draws = array.dtype.kind == "f" and len(columns) < len(dims)
+    if np.isnan(filler) or (real_draws and not any(stored.values())):
+        return True
     lacking = {tuple(chunk[axis] for axis in columns) for chunk in stored if not stored[chunk]}
     for chunk in filter(stored.__getitem__, stored):
         if (place := tuple(chunk[axis] for axis in columns)) in lacking:
