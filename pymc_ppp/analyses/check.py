@@ -116,7 +116,7 @@ def check(
     >>> fit = from_dict({"posterior": {"rate": rate}, "observed_data": {"y": y}})
     >>> report = ppp.check(fit, model=lambda rate: scipy.stats.poisson(rate))
     >>> report.findings[0]
-    'more zeros than the model expects, 24 where it expects ...: try a zero-inflated or hurdle ...'
+    'more zeros than the model expects, 22 where it expects 0 to 10 (gain 19): try a zero-...'
     """
     require_level("alpha", alpha)
     settings = Settings(seed=seed_of(random_seed), progressbar=progressbar)

@@ -35,7 +35,7 @@ class ExcessZeros(_OfZeros):
 
     @classmethod
     def propose(cls, source: Source) -> Iterator[Self]:
-        if source.binned:
+        if source.binned or (source.zeros and source.kind == "count"):
             yield cls(source)
 
     @property
@@ -120,7 +120,7 @@ class CountFrequencies(OneSided):
 
     @classmethod
     def propose(cls, source: Source) -> Iterator[Self]:
-        if source.binned and source.kind != "binary":
+        if source.kind != "binary" and (source.binned or (source.zeros and source.kind == "count")):
             yield cls(source)
 
     def _tails(self, residuals: LawResiduals) -> Array:

@@ -272,7 +272,7 @@ class ExtraZeros:
     zero: Array
 
     def fit(self, intervals: Intervals) -> tuple[float, Intervals]:
-        share, shifted = self.zero.mean() / 2, intervals
+        share, shifted = float(self.zero.mean()) / 2, intervals
         for _ in range(2 * ROUNDS):  # expectation and maximisation
             extra = self.zero * share / (share + (1 - share) * np.exp(shifted.log_masses))
             share, (mean, variance) = min(extra.mean(), 0.999), shifted.moments

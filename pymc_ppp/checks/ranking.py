@@ -39,7 +39,7 @@ def diagnoses(failed: Mapping[Check, xr.Dataset], residuals: Residuals) -> dict[
             else 0
         )
         found[check] = Diagnosis(
-            check.explain(residuals, too_large), np.nan, np.nan_to_num(distance)
+            check.explain(residuals, too_large), np.nan, float(np.nan_to_num(distance))
         )
     source = next(iter(failed)).source
     patches = {check: patch for check in found if (patch := found[check].finding.patch)}

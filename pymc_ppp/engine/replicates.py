@@ -67,7 +67,7 @@ def _edge(sample: Array, y: Array, side: int) -> Edge | None:
     def expected(edge: Edge) -> float:
         return edge.in_step(sample).sum() / len(sample)
 
-    edge = recording_step(Edge(np.asarray(place), side, 0.0, 0.0), y, count, expected)
+    edge = recording_step(Edge(np.asarray(place), side, 0.0, 0.0), y, int(count), expected)
     return edge if expected(edge) > USUAL else None
 
 

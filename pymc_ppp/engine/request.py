@@ -94,7 +94,7 @@ def notes_of(responses: Sequence[Response], var_names: Any) -> list[str]:
     checked = [response.name for response in responses]
     skipped = [name for name in responses[0].fit.observed if name not in checked]
     if skipped and var_names is None:
-        notes.append(f"Not checked, for want of replicates: {listing(skipped)}.")
+        notes.append(f"Not checked, for want of replicates or a likelihood: {listing(skipped)}.")
     return notes
 
 

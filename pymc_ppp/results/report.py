@@ -190,7 +190,8 @@ class Report(Result):
         table.loc[table["flagged"], "result"] = "failed"
         gains = ["gain"] if table["gain"].notnull().any() else []
         table["gain"] = table["gain"].map(lambda gain: "" if np.isnan(gain) else f"{gain:,.0f}")
-        variable = ["variable"] if len(self.checks.variables) > 1 else []
+        sole = set(table["variable"]) == set(self.checks.variables) - set(self.latent)
+        variable = [] if sole and table["variable"].nunique() == 1 else ["variable"]
         return table[
             [*variable, "check", "observed", "p_corrected", "p_adjusted", *gains, "result"]
         ]

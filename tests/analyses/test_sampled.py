@@ -100,6 +100,6 @@ def test_a_bambi_model_is_checked_by_its_own_columns():
     data = pd.DataFrame({"y": Y, "x": X, "site": [f"site {i}" for i in SITE]})
     model = bambi.Model("y ~ x", data)
     report = ppp.check(model.fit(**QUICK), model=model, by="site")
-    assert (
-        report.findings[0].startswith("the means differ by site") and report.guarantee == "proven"
-    )
+    assert report.findings[0].startswith(
+        "the means differ by site"
+    ) and report.guarantee.startswith("assumed: the priors that Bambi")

@@ -276,7 +276,7 @@ def test_several_variables_over_different_dimensions():
 
 def test_predictors_among_the_observed_data_are_passed_over_and_named():
     fit = edited(CLEAN, observed_data=lambda it: it.assign(x=it["y"] + 1))
-    assert "Not checked, for want of replicates: 'x'" in repr(ppp.check(fit))
+    assert "Not checked, for want of replicates or a likelihood: 'x'" in repr(ppp.check(fit))
 
 
 def test_observations_on_a_multi_index():
