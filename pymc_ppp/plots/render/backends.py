@@ -100,7 +100,7 @@ class Bokeh:
         for target, _, col in cells:
             target.width += round(lefts[col] - lefts.mean())
             target.width += surround.legend_width * (col == len(lefts) - 1)
-        styles = {"font-size": "16px", "font-weight": "bold", "white-space": "pre"}
+        styles: dict = {"font-size": "16px", "font-weight": "bold", "white-space": "pre"}
         for key, value in surround.heading_style.items():  # Bokeh's text_color is CSS's color
             styles[key.removeprefix("text_").replace("_", "-")] = value
         heading = Div(text=html.escape(surround.heading), disable_math=True, styles=styles)
@@ -126,7 +126,7 @@ class Plotly:
     def scale(self, target: Any, name: str, ends: tuple[float, float], *, log: bool) -> Any:
         axis = getattr(target.figure.get_subplot(target.row, target.col), f"{name}axis")
         axis.update(type="log" if log else "linear", zeroline=False, exponentformat="e", nticks=6)
-        axis.update(minexponent=6, title_standoff=6)
+        axis.update(minexponent=6, title_standoff=6, tickangle=0)
         # A title is an annotation here: one from an earlier call would show through.
         target.update_annotations(visible=False, selector={"y": 1.01})
         return list(np.log10(ends) if log else ends)
