@@ -120,7 +120,7 @@ def items_data(rng, fault):
 
 
 def curve_data(rng, fault):
-    x = rng.uniform(-2, 2, 200)
+    x = np.r_[-2, 2, rng.uniform(-2, 2, 198)]  # an HSGP is compiled with its inputs' centre
     return {"x": x[:, None], "data": np.sin(2 * x) + rng.normal(0, 0.5, 200)}
 
 
@@ -200,8 +200,8 @@ GROSS = [
 RIGHT = [
     *((scenario, "") for scenario in (GROUPS, COUNTS, WALK, ROWS, STUDIES, ITEMS)),
     (GROUPS, "effects whose scale is 0"),
-    (Scenario("a spline", spline, spline_data), ""),
-    (Scenario("an HSGP", hsgp, curve_data), ""),
+    (Scenario("a spline of 12 terms", spline, spline_data), ""),
+    (Scenario("an HSGP of 20 terms", hsgp, curve_data), ""),
     (Scenario("a horseshoe", horseshoe, sparse_data), ""),
     (Scenario("fixed effects under vague priors", vague, groups_data), "exponential effects"),
     (Scenario("a panel with a lag and a group-level predictor", panel, panel_data), ""),

@@ -133,6 +133,7 @@ class Groups:
             if not self.term.is_series and time.units is not None:
                 units = self._own(time.units)
             return Time.of(time.labels[codes].where(codes >= 0).to_numpy(), units)
-        if labels.inferred_type in DATE_KINDS:
+        counts_up = labels.dtype.kind in "iuf" and labels.is_monotonic_increasing
+        if labels.inferred_type in DATE_KINDS or (counts_up and self.term.is_series):
             return Time.of(labels.to_numpy(), units)
         return Time.of(steps, units) if self.term.is_series else None

@@ -82,7 +82,7 @@ def test_groups_with_no_values_and_the_start_of_a_series_are_left_out():
     (level,), _ = sources(lambda: centred()[COUNTY.clip(max=5)])
     assert list(level.observed.data["county"].values) == list("abcdef")
     (level,), _ = sources("ar(2)")
-    assert [level.label(i) for i in range(level.size)] == list("cdefgh")
+    assert list(level.observed.data["county"].values) == list("cdefgh")
 
 
 def test_the_columns_of_a_level_may_serve_different_parameters():
