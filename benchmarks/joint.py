@@ -64,15 +64,14 @@ def cases(name, fault, rng):
         yield fit_of(model, posterior_of(model, rng)), model
 
 
-def _sampled(fault, rng, compiled={}):  # noqa: B006
+def _sampled(fault, rng):
     import nutpie
 
+    compiled = nutpie.compile_pymc_model(scenarios.vector_model(*scenarios.vector_data(rng, fault)))
     while True:
         x, y = scenarios.vector_data(rng, fault)
         model = scenarios.vector_model(x, y)
-        if not compiled:
-            compiled["model"] = nutpie.compile_pymc_model(model)
-        sampler, seed = compiled["model"].with_data(x=x, data=y), int(rng.integers(2**31))
+        sampler, seed = compiled.with_data(x=x, data=y), int(rng.integers(2**31))
         options = {"chains": 2, "cores": 1, "tune": 200, "draws": 200, "progress_bar": False}
         yield nutpie.sample(sampler, seed=seed, **options), model
 

@@ -4,6 +4,8 @@ A scenario makes its data with NumPy or SciPy, and returns a function that write
 in terms of unconstrained parameters. Those get N(0, 3²) priors.
 """
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -135,7 +137,7 @@ def car(rng, fault):
     )
 
 
-def gaussian_process(rng, fault, rows=80):
+def gaussian_process(rng, fault, rows=80, *, by_hand=False):
     x = rng.uniform(0, 6, rows)
     noise = 0.2 * rng.normal(size=rows)
     noise[0] += 0.2 * 12 * (fault == "an outlier of 12 sd")
@@ -149,7 +151,11 @@ def gaussian_process(rng, fault, rows=80):
         inputs = pm.Data("x", x[order, None])
         pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", inputs, y[order], pt.exp(noise))
 
-    return 3, likelihood
+    def written_out(height, reach, noise):
+        kernel = pt.exp(2 * height - np.subtract.outer(x, x) ** 2 / 2 / pt.exp(2 * reach))
+        pm.MvNormal("y", 0, kernel + pt.exp(2 * noise) * np.eye(rows), observed=y)
+
+    return 3, written_out if by_hand else likelihood
 
 
 def random_walk(rng, fault):
@@ -263,6 +269,10 @@ SCENARIOS = {
     "gp.Marginal": (
         gaussian_process,
         ["none, with rows sorted by y", "an outlier of 12 sd", "20 times the noise in one half"],
+    ),
+    "a GP as MvNormal": (
+        partial(gaussian_process, by_hand=True),
+        ["an outlier of 12 sd", "20 times the noise in one half"],
     ),
     "GaussianRandomWalk": (random_walk, ["a jump of 10 sd", "t₃ steps"]),
     "local level": (state_space, ["an outlier of 12 sd"]),

@@ -214,3 +214,12 @@ def test_the_inputs_of_a_grid_are_spread_over_it():
     np.testing.assert_array_equal(
         np.array([*predictors.values()]).T, pm.math.cartesian(first, second)
     )
+
+
+def test_ready_made_distances_give_a_predictor_that_ranks_as_the_inputs_do():
+    x = np.random.default_rng(0).normal(size=12)
+    with pm.Model() as model:
+        kernel = pt.exp(-pm.Normal("s") * np.subtract.outer(x, x) ** 2) + np.eye(12)
+        pm.MvNormal("y", 0, kernel, observed=np.arange(12.0))
+    [column] = likelihood_of(model, fit_of(model, s=[1.0])).predictors.values()
+    assert abs(stats.spearmanr(column, x).statistic) == pytest.approx(1)

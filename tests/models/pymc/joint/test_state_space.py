@@ -43,6 +43,7 @@ def test_the_innovations_are_those_of_statsmodels(kind, start, options):
     fit = fit_of(model, **draws, sigma_noise=[0.7])
     likelihood = likelihood_of(model, fit, "obs")
     assert likelihood.factored, "the filter's scan was not recognised"
+    assert list(likelihood.predictors) == ["data_x"]
     law = law_of(likelihood)
     assert np.flatnonzero(likelihood.positions < 0).tolist() == [4]
     assert law.part.noise.item() - 0.49 == pytest.approx(options.get("cov_jitter", 1e-8), rel=1e-4)

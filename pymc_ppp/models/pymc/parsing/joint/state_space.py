@@ -8,6 +8,7 @@ from pytensor.graph.basic import Apply, Variable
 
 from pymc_ppp.distributions.joint.state_space import StateSpace
 from pymc_ppp.models.compat import kalman_system
+from pymc_ppp.models.pymc.parsing.joint.inputs import inputs_under
 from pymc_ppp.models.pymc.parsing.joint.specification import joint_spec
 from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec, NotInTable
 
@@ -31,5 +32,7 @@ def state_space(node: Apply, wanted: LawParameters) -> LawSpec:
         matrices["obs_cov"] + jitter * np.eye(shape[-1]),
     ]
     places = [wanted.add(pt.atleast_Nd(x, n=3)) for x in arrays]
+    for matrix in matrices.values():
+        wanted.columns += [(name, x[:, None]) for name, x in inputs_under(matrix, shape[0])]
     spec = joint_spec(lambda at: StateSpace(shape, *map(at, places)), "state-space", event_ndim=2)
     return replace(spec, gap_marker=system.gap_marker)

@@ -1,14 +1,12 @@
 """Reading the laws of vectors and matrices."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import walk
+from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import DimShuffle
 
 from pymc_ppp.core.tails import Array
@@ -28,11 +26,11 @@ from pymc_ppp.distributions.joint.covariance import (
 from pymc_ppp.distributions.joint.elliptical import Elliptical
 from pymc_ppp.models.compat import operation
 from pymc_ppp.models.pymc.graph.program import evaluate, is_fixed
+from pymc_ppp.models.pymc.parsing.joint.inputs import inputs_under
 from pymc_ppp.models.pymc.parsing.joint.specification import joint_spec
 from pymc_ppp.models.pymc.parsing.parameters import accurate_probabilities, is_ordered
 from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec, NotInTable, ValueAt
 
-FEWEST_INPUTS = 10  # a smaller covariance is of a few named parts, and no kernel
 SpectrumAt: TypeAlias = Callable[[ValueAt], Spectrum]
 
 
@@ -158,22 +156,4 @@ def _note_inputs(matrices: Sequence[Variable], wanted: LawParameters, event_ndim
     sizes = event if len(matrices) == event_ndim else [wanted.probe(x).shape[-1] for x in matrices]
     grid = np.indices(sizes).reshape(len(sizes), *[1] * (len(wanted.shape) - event_ndim), *event)
     for matrix, size, rows in zip(matrices, sizes, grid, strict=True):
-        if size >= FEWEST_INPUTS:
-            wanted.columns += [(name, column[rows]) for name, column in _inputs(matrix, size)]
-
-
-def _inputs(kernel: Variable, size: int) -> Iterator[tuple[str | None, Array]]:
-    """The narrow tables under a kernel with a row for each of its own. Indices are none."""
-
-    def values_of(x: Variable) -> list[Variable]:
-        name = type(x.owner.op).__name__ if x.owner else "Shape"
-        if name.startswith("Shape"):
-            return []
-        return x.owner.inputs[: 1 + ("Inc" in name)] if "Subtensor" in name else x.owner.inputs
-
-    for x in walk([kernel], values_of):
-        shape = np.shape(x.data) if isinstance(x, Constant) else ()
-        if shape[:1] == (size,) and math.prod(shape[1:]) < size / 2:
-            columns = x.data.reshape(size, -1).T
-            for i, column in enumerate(columns):
-                yield (x.name and f"{x.name}[{i}]" if len(columns) > 1 else x.name), column
+        wanted.columns += [(name, column[rows]) for name, column in inputs_under(matrix, size)]
