@@ -70,7 +70,7 @@ def faults(rng):
     def negative_binomial(m, y):
         pm.NegativeBinomial("y", mu=np.exp(m), alpha=pm.LogNormal("alpha", 1, 2), observed=y)
 
-    weekdays = DAYS.weekday.to_numpy()[:, None] == np.arange(1, 7)
+    weekdays = DAYS.day_of_week.to_numpy()[:, None] == np.arange(1, 7)
     return (x, w), {
         "t₃ errors": (
             x + rng.standard_t(3, SIZE),

@@ -28,7 +28,9 @@ def daily(rng, fault):
 
 
 def weekday(rng, size=1):
-    return daily(rng, lambda t: size * (0.85 * (DAYS.weekday == 5) + 0.5 * (DAYS.weekday == 2)))
+    return daily(
+        rng, lambda t: size * (0.85 * (DAYS.day_of_week == 5) + 0.5 * (DAYS.day_of_week == 2))
+    )
 
 
 def level_shift(rng, size=1.3):

@@ -265,7 +265,7 @@ def _explained(
     found: dict[Check, Diagnosis] = {}
     tables: dict[str, xr.Dataset] = {}
     for source, response in owners.items():
-        tabled = source.name not in tables and "prior" not in source.emphasis
+        tabled = source.name not in tables and not source.prior
         if source in rows or tabled:
             count = (
                 np.clip(EXPLAINED_VALUES // len(response.variable.values), 6, 24)

@@ -79,7 +79,7 @@ def quantile_residuals(
             )
         for number, (source, response) in enumerate(owners.items()):
             # A first source has all of a variable's values, unless it is a column of a level.
-            if None not in parts.get(source.name, ()) and "prior" not in source.emphasis:
+            if None not in parts.get(source.name, ()) and not source.prior:
                 predictive = response.spread(draws or 1, source.inputs, seed + number)
                 with np.errstate(all="ignore"):
                     z = source.at(predictive).z

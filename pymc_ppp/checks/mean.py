@@ -121,6 +121,9 @@ class Trend(Contrast, Against):
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         way = "rise" if too_large else "fall"
         fault = f"the residuals {way} with {self.along}, by {self.size(residuals)} over its range"
+        if self.against is not None and self.source.design.distinct(self.against) == 2:
+            side, top = "higher" if too_large else "lower", np.nanmax(self.raw(residuals))
+            fault = f"the residuals are {self.size(residuals)} {side} where {self.along} is {top:g}"
         if self.missing:
             cure = self.cure("trend", "add {x} as a predictor", x=self.along)
         else:
@@ -184,8 +187,16 @@ class Smooth(Against):
         if self.against is None:
             cure = self.cure("link", "try another link, or transform the response")
         else:
-            cure = self.cure("smooth", "add a spline or a Gaussian process in {x}", x=self.against)
+            cure = "add a spline or a Gaussian process in {x}"
+            if _spans_decades(self.raw(residuals)):
+                cure = "take the log of {x}, or add a spline in it"
+            cure = self.cure("smooth", cure, x=self.against)
         return Finding(fault, cure, self.scatter(residuals), Shift(part, rank))
+
+
+def _spans_decades(x: Array) -> bool:
+    low, middle, high = np.nanquantile(x, [0, 0.5, 0.99])
+    return bool(low >= 0 and high > 10 * middle > 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ class PriorConflict(OneSided):
 
     @classmethod
     def propose(cls, source: Source) -> Iterator[Self]:
-        if "prior" in source.emphasis:
+        if source.prior:
             yield cls(source)
 
     def score(self, residuals: Residuals) -> Pivot:

@@ -61,6 +61,10 @@ WORDS = {
 OF_DENSITY = {"deviance": np.sum, "worst_deviance": np.max, "deviance_spread": np.std}
 
 
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
 def _no_law() -> NoReturn:
     raise NotImplementedError("This statistic is ranked among replicates.")
 
@@ -123,11 +127,11 @@ class Replicated(Check):
         if self.statistic == "zeros":
             fault = f"{'more' if too_large else 'fewer'} zeros than the model expects, {seen:,.0f}"
         else:
-            fault = f"{words.what} is too {'large' if too_large else 'small'}, {seen:.4g}"
+            fault = f"{words.what} is too {'large' if too_large else 'small'}, {_rounded(seen)}"
         cure = words.too_large if too_large else words.too_small
         if self.statistic == "dispersion" and not too_large and seen < 1:
             cure = "the counts are underdispersed, so try a binomial likelihood"
-        return Finding(f"{fault} where replicates have about {expected:.4g}", cure)
+        return Finding(f"{fault} where replicates have about {_rounded(expected)}", cure)
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,16 +30,17 @@ HARMONICS = 3
 
 
 class Cycle(NamedTuple):
+    field: str  # of a DatetimeIndex
     days: float
     labels: list[str]
-    first: int  # the value of the dates' own field for the first label
+    first: int  # the field's value for the first label
     resolutions: tuple[int, ...]  # sines and cosines
 
 
 CYCLES = {
-    "weekday": Cycle(7, [f"{day}s" for day in calendar.day_name], 0, (6,)),
-    "month": Cycle(365, list(calendar.month_name)[1:], 1, (2, 11)),
-    "hour": Cycle(1, [f"{hour:02}h" for hour in range(24)], 0, (2, 6, 23)),
+    "weekday": Cycle("day_of_week", 7, [f"{day}s" for day in calendar.day_name], 0, (6,)),
+    "month": Cycle("month", 365, list(calendar.month_name)[1:], 1, (2, 11)),
+    "hour": Cycle("hour", 1, [f"{hour:02}h" for hour in range(24)], 0, (2, 6, 23)),
 }
 
 
@@ -67,7 +68,7 @@ class Season(TimePattern):
     @property
     def grouping(self) -> Grouping:
         cycle, codes = CYCLES[str(self.against)], self.time.codes
-        phases = getattr(self.time.dates, str(self.against)).to_numpy() - cycle.first
+        phases = getattr(self.time.dates, cycle.field).to_numpy() - cycle.first
         return Grouping(np.where(codes < 0, -1, phases[codes]), np.array(cycle.labels))
 
     def build(self) -> TablePattern:

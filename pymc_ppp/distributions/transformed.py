@@ -10,7 +10,7 @@ from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.distributions.family import Part
 
 
-class Map(NamedTuple):
+class Bijection(NamedTuple):
     """A rising function. Its inverse is infinite outside its range."""
 
     forward: Callable[[Array], Array]
@@ -20,8 +20,10 @@ class Map(NamedTuple):
 
 
 MAPS = {
-    "Exp": Map(np.exp, lambda y: np.log(np.maximum(y, 0)), lambda y: y),
-    "Sigmoid": Map(special.expit, lambda y: special.logit(np.clip(y, 0, 1)), lambda y: y * (1 - y)),
+    "Exp": Bijection(np.exp, lambda y: np.log(np.maximum(y, 0)), lambda y: y),
+    "Sigmoid": Bijection(
+        special.expit, lambda y: special.logit(np.clip(y, 0, 1)), lambda y: y * (1 - y)
+    ),
 }
 
 

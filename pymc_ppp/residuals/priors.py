@@ -40,6 +40,7 @@ def prior_sources(
             inputs={("prior", prior.name): prior.draws},
             emphasis={"prior": 1 / len(priors)},
             weight=0,
+            prior=True,
             width=0,
         )
 

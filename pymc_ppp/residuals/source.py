@@ -61,6 +61,8 @@ class Source:
     """As ``Likelihood.edges``, with an entry for each value."""
     free_zeros: bool = False
     """The share of zeros has a parameter, so dispersion shows only among the other values."""
+    prior: bool = False
+    """It is a parameter under its fixed prior, whose scores are bounds and not residuals."""
     counted: bool = False
     """The residuals' law is unknown, so each statistic is ranked among the replicates'."""
     most_draws: int = 1000

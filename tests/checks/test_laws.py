@@ -104,7 +104,7 @@ def test_patterns_match_least_squares():
     design, z = rich_design(rng), rng.standard_normal(SIZE)
     x, w = design.covariates["x"], design.covariates["w"]
     own, new = (design.groupings[name].codes[:, None] == np.arange(8) for name in ("own", "new"))
-    weekday = design.time.dates.weekday.to_numpy()[design.time.codes][:, None] == np.arange(7)
+    weekday = design.time.dates.day_of_week.to_numpy()[design.time.codes][:, None] == np.arange(7)
     weekday = np.where(design.time.codes[:, None] < 0, 1 / 7, weekday)
     fitted, plain = np.column_stack([x, w, own]), np.column_stack([x, w, np.ones(SIZE)])
 

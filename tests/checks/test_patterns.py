@@ -130,7 +130,7 @@ def test_stored_replicates_get_the_patterns_too(fault):
     x, places = rng.uniform(-2, 2, 210), rng.random((210, 2))
     means = {
         "smooth[x]": np.sin(5 * x),
-        "season[weekday]": 2.0 * (DAYS.weekday == 5),
+        "season[weekday]": 2.0 * (DAYS.day_of_week == 5),
         "level_shift": 2.0 * (np.arange(210) > 150),
         "spatial": np.sin(8 * places[:, 0]),
     }

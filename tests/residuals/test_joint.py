@@ -64,7 +64,7 @@ def test_a_cell_that_breaks_the_correlation_is_an_outlier(rng):
     report = ppp.check(
         fit_to(["date", "part"], y=y), model=lambda s: stats.multivariate_normal(cov=s * tight)
     )
-    assert "an outlier, the value at 2024-02-10, c" in report.findings[0]
+    assert "the rest, at 2024-02-10, c" in report.findings[0]
     assert "multivariate Student-t" in report.findings[0]
 
 
@@ -116,7 +116,7 @@ def test_a_jump_is_named_by_its_date(rng):
     report = check(
         pm.GaussianRandomWalk, y, lambda s: {"sigma": s, "init_dist": pm.Normal.dist()}, ["date"]
     )
-    assert "the value at 2024-03-05" in report.findings[0] and "steps" in report.findings[0]
+    assert "the rest, at 2024-03-05" in report.findings[0] and "steps" in report.findings[0]
 
 
 def test_initial_values_and_fitted_values_stay_out_of_a_panel(rng):
