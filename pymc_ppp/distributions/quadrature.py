@@ -52,7 +52,8 @@ class Quadrature:
                 shares /= np.where(last > first, last - first, 1)
             else:
                 lines[i] -= (last - first) * shares
-                if abs(lines[i]).max() > OFF_LINE * max(np.ptp([first, last]), domains[i].low >= 0):
+                unit = 1.0 if domains[i].low >= 0 else np.ptp([first, last])
+                if abs(lines[i]).max() > OFF_LINE * unit:
                     return None
             nodes = first + (last - first) * (NODES + 1) / 2
             parameters[i] = np.exp(nodes) if domains[i].low >= 0 else nodes

@@ -59,7 +59,7 @@ class _RecordedColumns(Columns):
 def _edge(sample: Array, y: Array, side: int) -> Edge | None:
     """The data's extreme, if continuous replicates often come near it and never reach it."""
     place = side * (side * y).min()
-    count = np.count_nonzero(y == place)
+    count = int(np.count_nonzero(y == place))
     nearest = sample.min() if side > 0 else sample.max()
     if not side * (nearest - place) > 0 or len(sample) * count < 30 or not (sample[0] % 1).any():
         return None
