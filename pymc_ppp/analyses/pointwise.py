@@ -11,7 +11,7 @@ from pymc_ppp.checks.named import ESTIMATORS, require_estimator, require_replica
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
 from pymc_ppp.core.options import require_choice
-from pymc_ppp.core.tails import Tails
+from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.engine.averaging import Outcome, Settings, average
 from pymc_ppp.engine.central import at_central_draw
 from pymc_ppp.engine.discrepancy import Discrepancy
@@ -25,6 +25,8 @@ from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
 from pymc_ppp.fit.strata import storable
 from pymc_ppp.models.flat import event_size
+from pymc_ppp.residuals.deleted import deleted_test
+from pymc_ppp.residuals.levels.own_effects import own_effects
 from pymc_ppp.results.pvalues import HELD_OUT, LEFT_OUT, PValues
 from pymc_ppp.statistics.functions import PRIOR_REFUSAL
 from pymc_ppp.statistics.observations import rarity_discrepancy, value_discrepancy
@@ -132,13 +134,41 @@ def _rows(response: Response, discrepancy: Discrepancy, settings: Settings) -> x
 
 
 def _left_out_rows(response: Response, discrepancy: Discrepancy, settings: Settings) -> xr.Dataset:
-    """Where the weights fail, a bound that holds for any draws of the posterior stands in."""
+    """Where the weights fail, another route gives a valid value."""
     outcome = left_out(response, discrepancy, settings)
+    found, failed = outcome.rows, ~np.isnan(outcome.rows["fallback"])
+    if failed.any() and discrepancy.estimator == "indicator":
+        (plain,) = average(response, [discrepancy], len(failed), settings)
+        found["fallback"][failed] = with_corrected(plain.rows)["p_corrected"][failed]
+    elif failed.any():
+        _add_deleted_test(found, response, settings)
+        _integrate_own_effects(found, response, settings)
     rows = _labelled(response, outcome, by_density=_is_by_density(discrepancy))
     rows, bound = undoubled(rows.drop_vars("fallback"), settings.ties), rows["fallback"]
-    if discrepancy.estimator == "indicator" and bound.notnull().any():
-        bound = _rows(response, discrepancy, settings)["p_corrected"].where(bound.notnull())
-    return rows.assign({key: np.fmax(rows[key], bound) for key in ("p_uncorrected", "p_corrected")})
+    return rows.assign({key: bound.fillna(rows[key]) for key in ("p_uncorrected", "p_corrected")})
+
+
+def _add_deleted_test(rows: dict[str, Array], response: Response, settings: Settings) -> None:
+    """It shares α equally with the bound that the failed rows have."""
+    if found := deleted_test(response, settings.alternative, settings.seed):
+        p, tails = found
+        sharper = p < rows["fallback"]
+        rows["fallback"] = np.minimum(2 * np.minimum(p, rows["fallback"]), 1)
+        for name, values in (
+            ("p", tails.above),
+            ("p_lower", tails.below),
+            ("tie", 0),
+            ("mcse", np.nan),
+        ):
+            rows[name] = np.where(sharper, values, rows[name])
+
+
+def _integrate_own_effects(rows: dict[str, Array], response: Response, settings: Settings) -> None:
+    """For all such rows, as their k is often too low by chance."""
+    if own := own_effects(response, ~np.isnan(rows["fallback"])):
+        integrated = left_out(response, own.discrepancy, settings, own.log_density).rows
+        mended = own.rows & np.isnan(integrated["fallback"])
+        rows |= {name: np.where(mended, integrated[name], rows[name]) for name in rows}
 
 
 def _left_out_caveats(response: Response, discrepancy: Discrepancy) -> Iterator[Caveat]:

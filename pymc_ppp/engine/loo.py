@@ -105,12 +105,11 @@ class _Sums:
         job, failed = self.job, self.smoothing.failed
         predictive = Predictive(job.replicator, batch)
         weights = self.smoothing.weights(job.ratios(predictive))
-        tails = Tails(*(job.cut(side, predictive.size) for side in job.read(predictive).tails))
+        found = job.read(predictive).tails
+        tails = Tails(*(job.cut(side, predictive.size) for side in found))
         own = Tails(*(side[:, failed].astype(float) for side in tails))
-        self._add("inverse", (1 / _valid(own, job.alternative)).sum(axis=0))
-        if np.isnan(
-            tails.below.sum() + tails.tie.sum() if tails.tie.strides[1] else tails.below.sum()
-        ):
+        self._add("inverse", (1 / valid_at_draws(own, job.alternative)).sum(axis=0))
+        if np.isnan(found.below.sum() + found.tie.sum()):
             undefined = np.isnan(tails.below + tails.tie)
             self._add("undefined", undefined.sum(axis=0))
             tails, weights = Tails(*np.nan_to_num(tails)), weights * ~undefined
@@ -132,19 +131,24 @@ class _Sums:
         return both
 
 
-def _valid(tails: Tails, alternative: str) -> Array:
+def valid_at_draws(tails: Tails, alternative: str) -> Array:
     """Each draw's own p-value."""
     less, greater = tails.below + tails.tie, tails.above + tails.tie
     sides = {"less": less, "greater": greater, "two-sided": 2 * np.minimum(less, greater)}
     return np.nan_to_num(sides[alternative], nan=1).clip(1e-300, 1)
 
 
-def left_out(response: Response, discrepancy: Discrepancy, settings: Settings) -> Outcome:
+def left_out(
+    response: Response,
+    discrepancy: Discrepancy,
+    settings: Settings,
+    log_density: LogDensity | None = None,
+) -> Outcome:
     """As ``average``, with each row's ``pareto_k``, effective ``draws`` and ``fallback``.
 
     That is a valid p-value where k is too large for the weights, and NaN elsewhere.
     """
-    log_density, extra = _log_density(response)
+    log_density, extra = (log_density, {}) if log_density else _log_density(response)
     replicator, draws, inputs = response.plan({**discrepancy.inputs, **extra})
     draws = draws.thinned(discrepancy.most_draws or draws.count)
     if draws.count < FEWEST_DRAWS:

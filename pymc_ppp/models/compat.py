@@ -201,15 +201,11 @@ def _with(original: Any, **attributes: Any) -> Any:
 def _term_on(term: Any, table: pd.DataFrame, *, centred: bool) -> Any:
     if not hasattr(term.term, "factor"):
         own = _product_on(term.term, table)
-        if hasattr(term, "hsgp"):
-            return _with(term, term=own)
-        return _with(
-            term,
-            term=own,
-            data=np.squeeze(own.data) - centred * term.data.mean(axis=0)
-            if centred
-            else np.squeeze(own.data),
-        )
+        if hasattr(term, "hsgp"):  # whose domain is set from its rows
+            fixed = term.hsgp_attributes | {"c": None, "L": np.atleast_2d(term.L)}
+            return _with(term, term=own, hsgp_attributes=fixed)
+        means = term.data.mean(axis=0) if centred else 0
+        return _with(term, term=own, data=np.squeeze(own.data) - means)
     factors = [_factor_on(factor, table) for factor in term.term.factor.components]
     cells = [formula_codes(factor) for factor in factors]
     codes = np.ravel_multi_index(cells, [len(factor.levels) for factor in factors])

@@ -1,0 +1,302 @@
+"""``python -m benchmarks.heldout [part ...]`` prints the tables of docs/held-out.md.
+
+Every posterior is drawn directly. The parts are alarms, power, accuracy, outliers and speed.
+"""
+
+import sys
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from scipy import signal, special, stats
+
+import pymc_ppp as ppp
+from benchmarks.harness import peak_mib
+
+SAMPLE = ("chain", "draw")
+DRAWS = (4, 1000)
+
+
+def fit_of(posterior, y, dim="obs", **constants):
+    groups = {
+        "posterior": {name: ((*SAMPLE, "group")[: x.ndim], x) for name, x in posterior.items()},
+        "observed_data": {"y": (dim, y)},
+        "constant_data": {name: (dim, x) for name, x in constants.items()},
+    }
+    sets = {name: xr.Dataset(group) for name, group in groups.items()}
+    labelled = {
+        name: own.assign_coords({dim: np.arange(size) for dim, size in own.sizes.items()})
+        for name, own in sets.items()
+    }
+    return xr.DataTree.from_dict(labelled)
+
+
+def normals(rng, shape, stickiness=0.0):
+    """Standard Normals over (chain, draw), with that correlation from one draw to the next."""
+    noise = rng.standard_normal(shape)
+    noise[:, 1:] *= np.sqrt(1 - stickiness**2)
+    return signal.lfilter([1], [1, -stickiness], noise, axis=1)
+
+
+def line(a, b, sigma, x):
+    return stats.norm(a + b * x, sigma)
+
+
+def line_fit(rng, x, y, draws=DRAWS, stickiness=0.0):
+    """Under a flat prior on (a, b, log σ), whose predictive law holds for any true values."""
+    design = np.column_stack([np.ones(len(x)), x])
+    inverse = np.linalg.inv(design.T @ design)
+    best, z = inverse @ design.T @ y, normals(rng, (*draws, 3), stickiness)
+    squares = np.sum((y - design @ best) ** 2)
+    sigma = np.sqrt(squares / special.chdtri(len(x) - 2, special.ndtr(z[..., 2])))
+    a, b = np.moveaxis(best + sigma[..., None] * z[..., :2] @ np.linalg.cholesky(inverse).T, 2, 0)
+    return fit_of({"a": a, "b": b, "sigma": sigma}, y, x=x)
+
+
+def line_loo(x, y):
+    """Each row's exact upper tail given the others: Student's, of its studentised residual."""
+    design = np.column_stack([np.ones(len(x)), x])
+    basis = np.linalg.qr(design)[0]
+    errors, room = y - basis @ (basis.T @ y), 1 - (basis**2).sum(axis=1)
+    variance = (errors @ errors - errors**2 / room) / (len(x) - 3)
+    return stats.t.sf(errors / np.sqrt(variance * room), len(x) - 3)
+
+
+def regression(rng, fitted=300, new=300, fault=None, **options):
+    """A fit, and the arguments that hold new rows out. ``fault(rng, x, errors)`` spoils those."""
+    x, errors = rng.standard_normal((2, fitted + new))
+    if fault is not None:
+        errors[fitted:] = fault(rng, x[fitted:], errors[fitted:])
+    y = 1 + 2 * x + errors
+    rows = {"x": x[fitted:], "y": y[fitted:]}
+    return line_fit(rng, x[:fitted], y[:fitted], **options), {"model": line, "new_data": rows}
+
+
+def predictions(rng, **options):
+    fit, arguments = regression(rng, **options)
+    draws, rows = fit["posterior"].to_dataset(), arguments["new_data"]
+    mean = draws["a"] + draws["b"] * xr.DataArray(rows["x"], dims="row")
+    fit["predictions"] = xr.Dataset(
+        {"y": mean.copy(data=rng.normal(mean, draws["sigma"].values[..., None]))}
+    )
+    return fit, {"group": "predictions", "new_data": rows, "covariates": "x"}
+
+
+def counts(rng, fitted=30, new=200, growth=1.0):
+    x = rng.uniform(0.3, 3, fitted + new)
+    y = rng.poisson(rng.gamma(2, 0.5) * x * np.repeat([1, growth], [fitted, new]))
+    rate = rng.gamma(2 + y[:fitted].sum(), 1 / (2 + x[:fitted].sum()), DRAWS)
+    rows = {"x": x[fitted:], "y": y[fitted:]}
+    fit = fit_of({"rate": rate}, y[:fitted], x=x[:fitted])
+    return fit, {"model": lambda rate, x: stats.poisson(rate * x), "new_data": rows}
+
+
+def binary(rng, fitted=30, new=200):
+    y = 1 * (rng.random(fitted + new) < rng.beta(2, 2))
+    chance = rng.beta(2 + y[:fitted].sum(), 2 + fitted - y[:fitted].sum(), DRAWS)
+    arguments = {"model": lambda chance: stats.bernoulli(chance), "new_data": {"y": y[fitted:]}}
+    return fit_of({"chance": chance}, y[:fitted]), arguments
+
+
+def in_groups(u, g):
+    """Written so that it takes many draws at once."""
+    return stats.norm(u.reshape(-1, u.shape[-1])[:, g.ravel()].squeeze(), 1)
+
+
+LEVELS = {"y": in_groups, "u": lambda mu, tau: stats.norm(mu, tau)}
+
+
+def level_draws(rng, means, error, draws=DRAWS):
+    """Of groups with these means and that standard error: μ is flat, and τ half Normal."""
+    grid = np.linspace(0.002, 6, 1500)
+    variance = grid**2 + error**2
+    logs = -(grid**2 + (len(means) - 1) * np.log(variance) + len(means) * means.var() / variance)
+    tau = rng.choice(grid, draws, p=special.softmax(logs / 2))
+    mu = rng.normal(means.mean(), np.sqrt((tau**2 + error**2) / len(means)))
+    pull = (tau**2 / (tau**2 + error**2))[..., None]
+    u = rng.normal(pull * means + (1 - pull) * mu[..., None], np.sqrt(pull) * error)
+    return {"mu": mu, "tau": tau, "u": u}
+
+
+def new_groups(rng, tau=None, wider=1.0, fitted=10, new=30, size=6):
+    tau = abs(rng.normal()) if tau is None else tau
+    u = rng.normal(0, tau * np.repeat([1, wider], [fitted, new]))
+    g, rows = np.repeat(np.arange(fitted + new), size), fitted * size
+    y = rng.normal(u[g])
+    draws = level_draws(rng, y[:rows].reshape(fitted, size).mean(axis=1), size**-0.5)
+    arguments = {"model": LEVELS, "new_data": {"g": g[rows:], "y": y[rows:]}}
+    return fit_of(draws, y[:rows], g=g[:rows]), arguments
+
+
+def series(rng, fitted=40, new=100, later=None):
+    """An AR(1) with unit steps. After the training values, its coefficient is ``later``."""
+    rho, y = rng.normal(0.5, 0.1), [rng.normal()]
+    for t in range(1, fitted + new):
+        y.append((rho if later is None or t < fitted else later) * y[-1] + rng.normal())
+    past = np.array(y[:fitted])
+    precision = 100 + past[:-1] @ past[:-1]
+    draws = rng.normal((50 + past[:-1] @ past[1:]) / precision, precision**-0.5, DRAWS)
+    with pm.Model() as model:
+        pm.AR("y", pm.Normal("rho", 0.5, 0.1)[None], 1, init_dist=pm.Normal.dist(), observed=past)
+    return fit_of({"rho": draws}, past, "y_dim_0"), {"model": model, "new_data": {"y": y[fitted:]}}
+
+
+RIGHT = {
+    "300 training rows, 300 new": regression,
+    "8 training rows, 300 new": partial(regression, fitted=8),
+    "the same, with sticky chains (lag-1 correlation 0.97)": partial(
+        regression, fitted=8, stickiness=0.97
+    ),
+    "8 training rows, 300 stored predictions": partial(predictions, fitted=8),
+    "30 counts, 200 new": counts,
+    "30 binary values, 200 new": binary,
+    "10 groups, 30 new groups": new_groups,
+    "the same, where τ is 0": partial(new_groups, tau=0.0),
+    "an AR(1) of 40 values, 100 more": series,
+}
+LARGE = partial(regression, fitted=3000)
+WRONG = {
+    "a shift of ¼ sd": partial(LARGE, fault=lambda rng, x, e: e + 0.25),
+    "the same, in stored predictions": partial(
+        predictions, fitted=3000, fault=lambda rng, x, e: e + 0.25
+    ),
+    "a slope that is off by ¼ sd": partial(LARGE, fault=lambda rng, x, e: e + 0.25 * x),
+    "a spread that is 20% wider": partial(LARGE, fault=lambda rng, x, e: 1.2 * e),
+    "one value 6 sd off": partial(LARGE, fault=lambda rng, x, e: np.append(6, e[1:])),
+    "200 counts whose rate is 25% higher": partial(counts, fitted=2000, growth=1.25),
+    "30 new groups, twice as spread": partial(new_groups, tau=0.5, wider=2, fitted=100),
+    "an AR(1) whose coefficient drops from 0.5 to 0": partial(series, fitted=400, later=0.0),
+}
+
+
+def verdicts(scenario, sets, seed):
+    """The p-values of ``check``, and of ``pvalue`` for the mean."""
+    rng, found = np.random.default_rng(seed), []
+    for _ in range(sets):
+        fit, arguments = scenario(rng)
+        report = ppp.check(fit, **arguments, random_seed=rng, progressbar=False)
+        arguments.pop("covariates", None)
+        mean = ppp.pvalue(fit, "mean", **arguments, random_seed=rng, progressbar=False)
+        found.append((report.p_corrected, mean.p_corrected["y"].item()))
+    return np.array(found)
+
+
+def table(*header):
+    print("\n" + "| " + " | ".join(header) + " |\n" + "| --- " * len(header) + "|")
+    return lambda *cells: print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def alarms(sets=400):
+    row = table("right model", "`check`", '`pvalue("mean")`')
+    for name, scenario in RIGHT.items():
+        row(name, *(f"{rate:.1%}" for rate in (verdicts(scenario, sets, 1) <= 0.05).mean(axis=0)))
+
+
+def power(sets=100):
+    row = table("fault in the new rows", "found by `check`")
+    for name, scenario in WRONG.items():
+        row(name, f"{(verdicts(scenario, sets, 2)[:, 0] <= 0.05).mean():.0%}")
+
+
+def left_out(fit, **arguments):
+    return ppp.pointwise(fit, loo=True, progressbar=False, **arguments).variables["y"]
+
+
+def rate_refit(rng, y, x, row):
+    """Brute force: the row's mid upper tail, from fresh draws of the others' posterior."""
+    others = np.arange(len(y)) != row
+    rate = rng.gamma(2 + y[others].sum(), 1 / (2 + x[others].sum()), 100_000)
+    return np.mean(stats.poisson.sf([[y[row]], [y[row] - 1]], rate * x[row]))
+
+
+def accuracy(sets=20):
+    rng, found = np.random.default_rng(3), {}
+    for _ in range(sets):
+        x, errors = rng.standard_normal((2, 40))
+        rows = left_out(line_fit(rng, x, x + errors), model=line)
+        found.setdefault("a line, against Student's law", []).append(
+            (rows, line_loo(x, x + errors))
+        )
+        fit, arguments = counts(rng, fitted=15)
+        y, x = fit["observed_data"]["y"].values, fit["constant_data"]["x"].values
+        refits = [rate_refit(rng, y, x, row) for row in range(len(y))]
+        found.setdefault("counts, against refits", []).append(
+            (left_out(fit, model=arguments["model"]), refits)
+        )
+    row = table("model", "rows", "rms error", "rms of error ÷ `mcse`", "within 2 `mcse`")
+    for name, pairs in found.items():
+        errors = np.concatenate([rows["p"].values - exact for rows, exact in pairs])
+        scores = errors / np.concatenate([rows["mcse"] for rows, _ in pairs])
+        sizes = (f"{np.sqrt(np.mean(x**2)):.2g}" for x in (errors, scores))
+        row(name, str(len(errors)), *sizes, f"{np.mean(abs(scores) < 2):.0%}")
+
+
+def leveraged(rng, shift, leverage=0.7, size=40):
+    """The first row has about that leverage, and lies so many predictive sds off the line."""
+    x, errors = rng.standard_normal((2, size))
+    x[0] = np.sqrt(size * leverage / (1 - leverage))
+    errors[0] = shift / np.sqrt(1 - leverage) if shift else errors[0]
+    return line_fit(rng, x, x + errors)
+
+
+def outliers(sets=400):
+    row = table("the first row", "weights fail", "flagged by the posterior", "by `loo=True`")
+    for name, shift, leverage in (
+        ("follows the model, at leverage 0.7", 0, 0.7),
+        ("is 6 sd off, at leverage 0.5", 6, 0.5),
+        ("is 6 sd off, at leverage 0.7", 6, 0.7),
+        ("is 6 sd off, at leverage 0.9", 6, 0.9),
+    ):
+        rng, found = np.random.default_rng(4), []
+        level = 0.05 / 40 if shift else 0.05
+        for _ in range(sets // 4 if shift else sets):
+            fit = leveraged(rng, shift, leverage)
+            plain, rows = ppp.pointwise(fit, model=line).variables["y"], left_out(fit, model=line)
+            flags = (own["p_corrected"].values[0] <= level for own in (plain, rows))
+            found.append((rows["pareto_k"].values[0] > 0.7, *flags))
+        row(name, *(f"{rate:.1%}" for rate in np.mean(found, axis=0)))
+
+
+def by_arviz(fit, model):
+    from arviz_stats import loo_pit
+
+    fit = fit.copy()
+    quietly = {"model": model, "extend_inferencedata": True, "progressbar": False}
+    pm.sample_posterior_predictive(fit, **quietly)
+    pm.compute_log_likelihood(fit, **quietly)
+    return 1 - loo_pit(fit)["y"].values
+
+
+def timed(call):
+    """Of a second call, so that neither side pays for compiling or importing."""
+    call()
+    start = time.process_time()
+    return call(), time.process_time() - start
+
+
+def speed():
+    row = table(
+        "draws × rows", "ours", "PyMC and ArviZ", "ratio", "our error", "theirs", "our peak"
+    )
+    for size in (100, 1000, 10_000):
+        rng = np.random.default_rng(5)
+        x, errors = rng.standard_normal((2, size))
+        fit, exact = line_fit(rng, x, x + errors), line_loo(x, x + errors)
+        with pm.Model(coords={"obs": range(size)}) as model:
+            mean = pm.Flat("a") + pm.Flat("b") * pm.Data("x", x, dims="obs")
+            pm.Normal("y", mean, pm.HalfFlat("sigma"), observed=x + errors, dims="obs")
+        call = partial(left_out, fit, model=model)
+        (rows, ours), (pits, theirs) = timed(call), timed(partial(by_arviz, fit, model))
+        errors = (f"{np.sqrt(np.mean((p - exact) ** 2)):.1g}" for p in (rows["p"].values, pits))
+        times = f"{ours:.2g} s", f"{theirs:.2g} s", f"{theirs / ours:.1f}×"
+        row(f"4,000 × {size:,}", *times, *errors, f"{peak_mib(call):.0f} MiB")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    PARTS = {part.__name__: part for part in (alarms, power, accuracy, outliers, speed)}
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name]()
