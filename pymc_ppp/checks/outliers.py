@@ -42,7 +42,8 @@ class Outliers(OneSided):
         worst = int(np.abs(z - np.median(z)).argmax())
         label, size = source.label(worst), np.median(self.score(residuals).statistic)
         side = "above" if z[worst] > np.median(z) else "below"
-        fault = f"an outlier lies {amount(size)} sd {side} the rest, at {label}"
+        far = amount(size, " sd") if size < 1e6 else "far"  # the rest may not vary at all
+        fault = f"an outlier lies {far} {side} the rest, at {label}"
         heavier = "a Student-t" if source.kind == "continuous" else "a heavier-tailed"
         cure = self.cure("outlier", f"look at its data, or try {heavier} likelihood")
         # Finding which value it is costs log n, beside its own parameter.

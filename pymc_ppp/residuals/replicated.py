@@ -31,7 +31,8 @@ class ReplicatedSource(Source):
 
 def replicated_sources(response: Response, design: Design) -> Iterator[Source | Unchecked]:
     likelihood, size = response.likelihood, design.size
-    probed = response.probe(int(np.clip(PROBED_VALUES // size, 2, 50))).replicates
+    most = 50 if likelihood else min(50, response.draws.available)  # stored ones would repeat
+    probed = response.probe(min(max(PROBED_VALUES // size, 2), most)).replicates
     values = probed[np.isfinite(probed)]
     whole = not (values % 1).any()
     density = has_density(response) and not response.fit.is_prior

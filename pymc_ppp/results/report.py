@@ -135,6 +135,8 @@ class Report(Result):
         """A check's adjusted p-value after its sign: "= 0.02", or for a bound, "< 1e-15"."""
         precision = self.checks.variables[line.variable]["mark"].sel(statistic=line.statistic)
         bound = precision == Precision.BOUND and line.p_adjusted < 1
+        if line.p_adjusted < 1e-300:  # the tails underflow about here
+            return "< 1e-300"
         return f"{'<' if bound else '='} {cell_text(line.p_adjusted)}"
 
     def headline(self) -> str:
