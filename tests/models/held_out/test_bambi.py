@@ -1,8 +1,12 @@
 """New rows through Bambi models, against Bambi's own predictions."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
+import xarray as xr
 from scipy import stats
 
 import pymc_ppp as ppp
@@ -51,6 +55,8 @@ CASES = {
 
 @pytest.mark.parametrize("formula", CASES)
 def test_the_law_is_that_of_bambi_s_predictions(formula):
+    if "hsgp" in formula and "drop_first" not in inspect.signature(pm.gp.HSGP).parameters:
+        pytest.skip("Bambi cannot build an HSGP on this PyMC.")
     family, exact = CASES[formula]
     model, fit = fitted(formula, family)[:2]
     inner = model.backend.model
@@ -63,9 +69,11 @@ def test_the_law_is_that_of_bambi_s_predictions(formula):
 @pytest.fixture(scope="module")
 def grouped():
     model, fit = fitted("real ~ x + f + (1 | g)", "gaussian")[:2]
-    fit["posterior"] = (
-        fit["posterior"].isel(draw=np.zeros(2000, int)).assign_coords(draw=range(2000))
-    )
+    draws = xr.Dataset(fit["posterior"].data_vars).isel(draw=np.zeros(2000, int))
+    fit = {
+        "posterior": draws.assign_coords(draw=range(2000)),
+        "observed_data": xr.Dataset(fit["observed_data"].data_vars),
+    }
     return model, fit
 
 
