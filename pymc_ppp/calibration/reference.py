@@ -16,6 +16,7 @@ from pymc_ppp.engine.averaging import average
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.strata import Strata
+from pymc_ppp.models.structure import Structure
 
 if TYPE_CHECKING:
     from pymc_ppp.calibration.refitter import Refitter
@@ -52,7 +53,8 @@ def without_draws(response: Response) -> Response:
     }
     blank = dict.fromkeys(response.likelihood.parameters, xr.DataArray())
     fit = Fit(groups, response.fit.predictive_group, ("chain", "draw"))
-    return Response(fit, response.variable, replace(response.likelihood, parameters=blank))
+    bare = replace(response.likelihood, parameters=blank, structure=Structure)
+    return Response(fit, response.variable, bare)
 
 
 @dataclass

@@ -50,7 +50,8 @@ def _moves_as_one(residuals: Residuals) -> bool:
     if len(z) < 2 or np.std(z.mean(axis=1)) > 0.5 / np.sqrt(z.shape[1]):
         return True
     moves = np.diff(residuals.location, axis=0)
-    return Span(z.shape[1], moves).freedom == z.shape[1] - np.linalg.matrix_rank(moves)
+    rank = np.linalg.matrix_rank(moves) if len(moves) else 0  # NumPy 2.0 refuses an empty matrix
+    return Span(z.shape[1], moves).freedom == z.shape[1] - rank
 
 
 def has_free_scale(residuals: Residuals) -> bool:

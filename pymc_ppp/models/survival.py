@@ -31,7 +31,9 @@ def refuse_survival(likelihood: Likelihood, fit: Fit, name: str) -> None:
     law = law_at_draws(likelihood, fit, int(np.clip(MOST_VALUES // y.size, 30, MOST_DRAWS)))
     means, repeats = np.broadcast_arrays(law.moments()[0], 1 - law.cdf(np.ones((1, *y.shape))))
     used = ~np.isnan(y) & ((means > 0) & (means < np.inf)).all(axis=0)
-    if used.any():
+    if np.ptp(
+        means[:, used], axis=0
+    ).any():  # with nothing fitted, any mean would pass for exposure
         mean = means[:, used].mean(axis=0)
         exposure = _offset(np.log(means[:, used]), mean)
         if ends_at_event(y[used], mean, exposure, repeats[:, used].mean(axis=0)):
