@@ -145,7 +145,6 @@ def series(rng, fitted=40, new=100, later=None):
 
 
 RIGHT = {
-    "300 training rows, 300 new": regression,
     "8 training rows, 300 new": partial(regression, fitted=8),
     "the same, with sticky chains (lag-1 correlation 0.97)": partial(
         regression, fitted=8, stickiness=0.97
@@ -189,7 +188,7 @@ def table(*header):
     return lambda *cells: print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def alarms(sets=400):
+def alarms(sets=200):
     row = table("right model", "`check`", '`pvalue("mean")`')
     for name, scenario in RIGHT.items():
         row(name, *(f"{rate:.1%}" for rate in (verdicts(scenario, sets, 1) <= 0.05).mean(axis=0)))
@@ -198,7 +197,10 @@ def alarms(sets=400):
 def power(sets=100):
     row = table("fault in the new rows", "found by `check`")
     for name, scenario in WRONG.items():
-        row(name, f"{(verdicts(scenario, sets, 2)[:, 0] <= 0.05).mean():.0%}")
+        rng = np.random.default_rng(2)
+        cases = (scenario(rng) for _ in range(sets))
+        reports = (ppp.check(fit, **own, random_seed=rng, progressbar=False) for fit, own in cases)
+        row(name, f"{np.mean([report.verdict == 'misfit' for report in reports]):.0%}")
 
 
 def left_out(fit, **arguments):

@@ -73,7 +73,7 @@ class Dispersion(Check):
 
     @property
     def upper(self) -> float:
-        return 0.95 if self.source.kind == "count" else 0.5
+        return 1.0 if self.source.may_be_narrow else 0.95 if self.source.kind == "count" else 0.5
 
     @property
     def summed(self) -> bool:
@@ -95,7 +95,8 @@ class Dispersion(Check):
         return Pivot(squares / freedom, partial(chi_square_tails, freedom, squares))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
-        source, ratio = self.source, np.sqrt(residuals.z.var(axis=1).mean())
+        source, z = self.source, residuals.z
+        ratio = np.sqrt(np.mean(z.var(axis=1) if source.size > 1 else z**2))
         size = f"vary {amount(ratio)} times as much as the model allows"
         evidence: Evidence | None
         if source.kind == "count":

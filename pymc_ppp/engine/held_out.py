@@ -21,6 +21,7 @@ class HeldOut(Response):
     """New rows and their replicates are exchangeable, so any statistic of either has a rank."""
 
     training_lags: tuple[str, ...] = ()
+    has_new_groups: bool = False
 
     @cached_property
     def lags(self) -> tuple[str, ...]:

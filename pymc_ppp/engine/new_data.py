@@ -138,7 +138,14 @@ def _held_out(name: str, reading: Reading, training: Response | None) -> HeldOut
         caveats = (*likelihood.caveats, Caveat("data", "assumed", text))
         likelihood = replace(likelihood, caveats=caveats)
     variable, notes = variable_of(reading.fit.observed[name], {}), tuple(reading.notes)
-    response = HeldOut(reading.fit, variable, likelihood, notes=notes, training_lags=lags)
+    response = HeldOut(
+        reading.fit,
+        variable,
+        likelihood,
+        notes=notes,
+        training_lags=lags,
+        has_new_groups=name in reading.with_new_groups,
+    )
     if training and are_training_rows(_table(training, response), _table(response, training)):
         raise ValueError(
             f"new_data holds rows of {name!r} that the model was fitted to. Pass only rows that "

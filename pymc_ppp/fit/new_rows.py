@@ -162,33 +162,41 @@ def _row_axes(name: str, old: xr.DataArray, given: Mapping[str, Any]) -> dict[Ha
     """The dimensions that changed; or else the first. Only names and dates identify a row."""
     values = given[name]
     sizes = dict(zip(old.dims, _array(old, values).shape, strict=True))
-    labels = {dim: _labels(dim, given[str(dim)]) for dim in old.dims if dim in given}
-    changed = [
-        dim
-        for dim, size in sizes.items()
-        if size != old.sizes[dim] or (dim in labels and not labels[dim].equals(old.get_index(dim)))
-    ]
-    if len(set(changed) - set(labels)) > 1:
+    carried = _carried_labels(old, values)
+    labels = {dim: own for dim, own in carried.items() if _are_names(own, old.get_index(dim))}
+    labels |= {dim: _labels(dim, given[str(dim)]) for dim in old.dims if dim in given}
+    if len([dim for dim in sizes if sizes[dim] != old.sizes[dim] and dim not in labels]) > 1:
         raise _wrong_shape(old, tuple(sizes.values()), old.shape, "the fit's has")
     axes = {}
-    for dim in changed or old.dims[:1]:
-        own = labels.get(dim, _own_labels(values, dim, old.dims.index(dim), sizes[dim]))
-        if len(own) != sizes[dim]:
+    for dim in (dim for dim in sizes if dim in labels):
+        if len(labels[dim]) != sizes[dim]:
             raise ValueError(
-                f"new_data has {len(own):,} labels of {dim!r} for {sizes[dim]:,} rows of {name!r}."
+                f"new_data has {len(labels[dim]):,} labels of {dim!r} for {sizes[dim]:,} rows of "
+                f"{name!r}."
             )
-        numbered = own.dtype.kind in "iu" and dim == old.dims[0]
-        axes[dim] = Axis.matched(own, pd.Index([]) if numbered else old.get_index(dim))
+        if dim != old.dims[0] or labels[dim].dtype.kind not in "iu":
+            axes[dim] = Axis.matched(labels[dim], old.get_index(dim))
+    fresh = [dim for dim in sizes if dim not in axes and sizes[dim] != old.sizes[dim]]
+    if not fresh and not any((axis.known < 0).any() for axis in axes.values()):
+        fresh = [dim for dim in old.dims[:1] if dim not in axes]
+    for dim in fresh:
+        own = labels.get(dim, carried.get(dim, pd.RangeIndex(sizes[dim])))
+        axes[dim] = Axis(own, np.full(len(own), -1))
     return axes
 
 
-def _own_labels(values: Any, dim: Hashable, axis: int, size: int) -> pd.Index:
-    labels = pd.RangeIndex(size)
+def _carried_labels(old: xr.DataArray, values: Any) -> dict[Hashable, pd.Index]:
+    """Those of a pandas or an xarray object, by the fit's dimensions."""
+    carried: Mapping[Hashable, pd.Index] = {}
     if isinstance(values, pd.Series | pd.DataFrame):
-        labels = values.axes[axis]
-    elif isinstance(values, xr.DataArray) and dim in values.indexes:
-        labels = values.indexes[dim]
-    return pd.RangeIndex(size) if isinstance(labels, pd.MultiIndex) else labels
+        carried = dict(zip(old.dims, values.axes, strict=False))
+    elif isinstance(values, xr.DataArray):
+        carried = {dim: values.indexes[dim] for dim in old.dims if dim in values.indexes}
+    return {dim: own for dim, own in carried.items() if own.nlevels == 1}
+
+
+def _are_names(*indexes: pd.Index) -> bool:
+    return all(index.dtype.kind not in "iu" for index in indexes)
 
 
 def _twins(
@@ -280,6 +288,13 @@ def _like(old: xr.DataArray, values: Any, axes: Mapping[Hashable, Axis]) -> xr.D
     labels = {dim: axes[dim].labels if dim in axes else old.get_index(dim) for dim in old.dims}
     if array.shape != (wanted := tuple(map(len, labels.values()))):
         raise _wrong_shape(old, array.shape, wanted, "the rest of new_data needs")
+    for dim, own in _carried_labels(old, values).items():
+        # Shuffled rows keep their numbers, so those are no guide to rows that are only numbered.
+        numbered = labels[dim].equals(pd.RangeIndex(len(own))) and not isinstance(
+            values, xr.DataArray
+        )
+        if not numbered and (order := Axis.matched(labels[dim], own).known).min() >= 0:
+            array = array.take(order, old.dims.index(dim))
     coords = {dim: own.to_numpy() for dim, own in labels.items()}
     return xr.DataArray(array, coords, old.dims, name=old.name)
 

@@ -180,6 +180,7 @@ def _source(
         binned=bool(natural),
         support_size=reference.support_size,
         zeros=kind in ("count", "continuous") and law.has_atoms and bool((law.ordered == 0).any()),
+        may_be_narrow=response.has_new_groups,
         width=8,
     )
 

@@ -63,6 +63,8 @@ class Source:
     """The share of zeros has a parameter, so dispersion shows only among the other values."""
     prior: bool = False
     """It is a parameter under its fixed prior, whose scores are bounds and not residuals."""
+    may_be_narrow: bool = False
+    """Too little spread is no fault: a posterior overstates the scale of groups that are alike."""
     counted: bool = False
     """The residuals' law is unknown, so each statistic is ranked among the replicates'."""
     most_draws: int = 1000

@@ -86,7 +86,8 @@ def test_a_drift_in_time_is_found():
 
 def test_new_groups_are_tested_for_too_much_spread_alone():
     narrow, wide = (checked(cases.new_groups, tau=1.0, wider=k, fitted=100) for k in (0.0, 2.5))
-    assert narrow.summary().loc[("y", "group_means[g]"), "p_corrected"] > 0.9
+    assert narrow.verdict == "no misfit found"
+    assert narrow.summary().loc[("y", "residual_dispersion"), "p_lower"] < 0.01
     assert wide.summary().loc[("y", "group_means[g]"), "flagged"]
 
 

@@ -26,6 +26,7 @@ class Reading(NamedTuple):
     fit: Fit
     likelihoods: dict[str, Likelihood]
     notes: list[str]
+    with_new_groups: frozenset[str] = frozenset()
 
 
 def given_names(model: Any, names: list[str], columns: Mapping[str, Any]) -> list[str]:
@@ -49,7 +50,7 @@ def read_model(
     seed: int,
 ) -> Reading:
     """The new rows' likelihoods, for the variables whose ``training`` ones are given."""
-    rng = np.random.default_rng([seed, 1])
+    rng, grown = np.random.default_rng([seed, 1]), frozenset[str]()
     times = {name: time_axis_of(own, fit, name) for name, own in training.items()}
     flat = {name: own for name, own in training.items() if times[name] is None}
     latents = {key: x for own in training.values() for key, x in latents_of(own).items()}
@@ -74,8 +75,10 @@ def read_model(
         else:
             found, counts = with_new_effects(likelihoods[name], own, new, rows.axes, rng)
             rows.notes += [
-                f"Drew {n:,} new effects of {key!r} from its level." for key, n in counts.items()
+                f"Drew {count:,} new effect{'s' * (count > 1)} of {key!r} from its level."
+                for key, count in counts.items()
             ]
+            grown |= {name} if counts else set()
         likelihoods[name] = replace(
             found,
             caveats=own.caveats,
@@ -84,7 +87,7 @@ def read_model(
             structure=Structure,
         )
     stats = fit.group("sample_stats")
-    return Reading(new.with_groups(sample_stats=stats), likelihoods, rows.notes)
+    return Reading(new.with_groups(sample_stats=stats), likelihoods, rows.notes, grown)
 
 
 def read_predictions(fit: Fit, replicates: Mapping[str, str], columns: dict[str, Any]) -> Reading:
@@ -94,14 +97,13 @@ def read_predictions(fit: Fit, replicates: Mapping[str, str], columns: dict[str,
     observed = {}
     for name, key in replicates.items():
         template = stored[key].isel(first, drop=True).rename(name)
-        if np.shape(columns[name]) != template.shape:
+        if sorted(np.shape(columns[name])) != sorted(template.shape):
             raise ValueError(
                 f"new_data[{name!r}] has shape {np.shape(columns[name])}, and its predictions "
                 f"{template.shape}. Give the observed values of the rows that were predicted."
             )
         observed[name] = template.copy(data=np.zeros(template.shape))
     labels = {str(dim): own.get_index(dim) for own in observed.values() for dim in own.dims}
-    columns = {name: _in_order(own, labels) for name, own in columns.items()}
     rows = read_rows(
         {**columns, **labels}, Template(observed, {}, (), xr.Dataset()), {}, strict=False
     )
@@ -117,18 +119,6 @@ def read_predictions(fit: Fit, replicates: Mapping[str, str], columns: dict[str,
         {},
         [],
     )
-
-
-def _in_order(values: Any, labels: Mapping[str, pd.Index]) -> Any:
-    """Values that carry the predictions' labels in another order are put in theirs."""
-    if isinstance(values, pd.Series) and len(labels) == 1:
-        values = xr.DataArray(values.to_numpy(), {next(iter(labels)): values.index})
-        if values.get_index(values.dims[0]).dtype.kind in "iu":  # shuffled rows keep such numbers
-            return values.values
-    for dim, own in values.indexes.items() if isinstance(values, xr.DataArray) else ():
-        if dim in labels and own.is_unique and labels[str(dim)].isin(own).all():
-            values = values.sel({dim: labels[str(dim)]})
-    return values
 
 
 def _template(model: Any, fit: Fit, names: list[str], latents: Mapping[str, Any]) -> Template:

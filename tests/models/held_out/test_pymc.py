@@ -73,6 +73,22 @@ def test_a_frame_a_container_s_name_and_labels_serve():
         assert (ppp.pointwise(fit, model=model, new_data=rows).p["obs"] == dates).all()
 
 
+def test_labelled_columns_are_matched_by_their_labels():
+    with pm.Model(coords={"t": range(4), "site": list("pqr")}) as model:
+        u = pm.Normal("u", pm.Normal("a"), pm.HalfNormal("s"), dims="site")
+        x = pm.Data("x", X.reshape(4, 3), dims=("t", "site"))
+        pm.Normal("y", u + x, 0.5, observed=Y.reshape(4, 3), dims=("t", "site"))
+    fit = tree_of(model, a=A, s=S, u=U)
+    x, y = (pd.DataFrame(np.resize(own, (4, 3)), columns=list("pqr")) for own in (NEW_X, NEW_Y))
+    exact = averaged(stats.norm(U[:, None] + x.values, 0.5), y.values)
+    rows = {"x": x[list("qrp")], "y": y[list("rqp")]}
+    np.testing.assert_allclose(upper(model, fit, rows), exact[:, ::-1])
+    with pytest.raises(ValueError, match="lacks 'x'"):
+        upper(model, fit, {"y": rows["y"]})
+    others = {name: own.rename(columns={"q": "new"}) for name, own in rows.items()}
+    assert "1 new effect of" in ppp.pointwise(fit, model=model, new_data=others).notes[0]
+
+
 def test_data_that_were_set_after_sampling_get_a_note_and_change_nothing():
     model, fit = line()
     assert not ppp.check(fit, model=model).checks.notes
