@@ -28,9 +28,12 @@ def spread_share(source: Source, of_reals: float) -> float:
 def spread_ratio(pattern: Array, z: Array) -> str:
     """The spread in a pattern's highest quarter against that in its lowest, the larger first."""
     low, high = np.quantile(pattern, [0.25, 0.75])
-    ends = (pattern >= high, pattern <= low) if low < high else (pattern > low, pattern <= low)
-    ratio = np.sqrt(np.mean(z[ends[0]] ** 2) / max(np.mean(z[ends[1]] ** 2), TINY))
-    return amount(max(ratio, 1 / ratio))
+    spreads = [np.sqrt(np.mean(z[end] ** 2)) for end in (pattern >= high, pattern <= low)]
+    if low == high:  # most of the values share one cell
+        usual = pattern == low
+        spreads = [np.sqrt(z[end] @ z[end] / max(end.sum(), 1)) for end in (usual, ~usual)]
+    ratio = max(spreads) / max(min(spreads), TINY)
+    return amount(ratio) if ratio < 1e6 else "over a million"
 
 
 @dataclass(frozen=True, eq=False)

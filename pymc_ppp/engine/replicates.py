@@ -201,7 +201,7 @@ def _head(array: xr.DataArray, columns: Columns, sample_dims: tuple[str, ...], c
 def _refuse_survival(array: xr.DataArray, columns: Columns, variable: Observed, fit: Fit) -> None:
     """With no model, an exposure is a constant that scales the counts."""
     sample = _head(array, columns, fit.sample_dims, 1000)
-    if not (sample > 1).any():
+    if not (sample > 1).any() or (sample % 1 > 0).any():
         return
     mean, repeats = np.nanmean(sample, axis=0), (sample > 1).mean(axis=0)
     for name, constant in fit.constants.data_vars.items():
