@@ -99,11 +99,13 @@ class ZerosTrend(_OfZeros):
         assert isinstance(residuals, LawResiduals)
         name, zero, chance = str(self.against), residuals.y[0] == 0, residuals.chance(0)
         x = self.source.design.standardised(name)
-        high = x > np.median(x) if (x > np.median(x)).any() else x == x.max()
-        fault = f"the zeros {'rise' if too_large else 'fall'} with {name} more than the model's, "
-        fault += f"and its upper half has {against_expected(zero[high], chance[:, high])}"
-        cure = "try a hurdle or zero-inflated likelihood whose share of zeros depends on {x}"
+        ends = {"lowest": x <= np.quantile(x, 0.25), "highest": x >= np.quantile(x, 0.75)}
         excess = (zero - chance[0]) / np.sqrt(np.mean(chance[0] * (1 - chance[0])))
+        end = max(ends, key=lambda end: abs(excess[ends[end]].sum()) / np.sqrt(ends[end].sum()))
+        fault = f"the zeros {'rise' if too_large else 'fall'} with {name} more than the model's, "
+        fault += f"and its {end} values have "
+        fault += against_expected(zero[ends[end]], chance[:, ends[end]])
+        cure = "try a hurdle or zero-inflated likelihood whose share of zeros depends on {x}"
         evidence = Scatter.of(
             name, self.source.design.covariates[name], excess, what="excess of zeros"
         )

@@ -10,7 +10,7 @@ from pymc_ppp.core.tails import TINY, Array, Tails
 from pymc_ppp.design.span import Span
 from pymc_ppp.residuals.bins import Bins, bins_of
 
-WIDE_RANGE = 30  # of positive fitted values
+WIDE_RANGE = 30  # of a Normal's scale, or of other laws' positive fitted values
 T = TypeVar("T")
 
 
@@ -152,8 +152,8 @@ class LawResiduals(Residuals):
         return _Part(self, index)
 
     def deviations(self) -> tuple[Array, str]:
-        low, high = self.location.min(), self.location.max()
-        if not self.normal and not self.support_size and 0 < WIDE_RANGE * low < high:
+        scale = np.sqrt(self.moments[1]) if self.normal else self.location
+        if not self.support_size and 0 < WIDE_RANGE * scale.min() < scale.max():
             return super().deviations()  # no one size in the data's units would be typical
         return (self.y - self.location).mean(axis=0), ""
 
