@@ -5,7 +5,7 @@ weighted tails. Neither holds a (draws, observations) array.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from pymc_ppp.core.options import listing
 from pymc_ppp.core.pareto import FEWEST_DRAWS, largest_k, smoothed_tail, tail_length
 from pymc_ppp.core.search import count_at_most
 from pymc_ppp.core.tails import TINY, Array, Tails
+from pymc_ppp.distributions.family import FamilyLaw
 from pymc_ppp.distributions.joint.elliptical import Elliptical
 from pymc_ppp.engine.averaging import Outcome, Settings, width_of
 from pymc_ppp.engine.discrepancy import Discrepancy
@@ -42,18 +43,44 @@ class _Job:
     draws: Draws
     read: Callable[[Predictive], Any]
     log_density: LogDensity
-    size: int
-    block: slice
+    y: Array
+    places: Array | None
+    """The values' positions in their law, if it may be cut down to a block before it is used."""
     alternative: str
-    time_blocks: int
+    block: slice
 
-    def cut(self, array: Array, draws: int) -> Array:
-        return np.broadcast_to(array, (draws, self.size))[:, self.block]
+    @property
+    def time_blocks(self) -> int:
+        return block_count(self.draws.count, len(self.y))
 
     def ratios(self, predictive: Predictive) -> Array:
         """Log importance ratios. A draw at which the density is undefined or 0 gets no weight."""
-        ratios = -self.cut(self.log_density(predictive), predictive.size)
+        if law := self._own_law(predictive):
+            ratios = -self._wide(law.log_density(self.y[None, self.block]), predictive)
+        else:
+            ratios = -self._cut(self.log_density(predictive), predictive)
         return ratios if ratios.max() < np.inf else np.where(ratios < np.inf, ratios, -np.inf)
+
+    def tails(self, predictive: Predictive) -> Tails:
+        if law := self._own_law(predictive):
+            return Tails(*(self._wide(x, predictive) for x in law.tails(self.y[None, self.block])))
+        return Tails(*(self._cut(side, predictive) for side in self.read(predictive).tails))
+
+    def _own_law(self, predictive: Predictive) -> FamilyLaw | None:
+        """A plain family's, of this block alone. Any other is evaluated whole for each block."""
+        whole = None if self.places is None else getattr(predictive.law.law, "part", None)
+        if self.places is None or not isinstance(whole, FamilyLaw):
+            return None
+        columns, shape = Columns(self.places[self.block]), (predictive.size, *predictive.law.shape)
+        return FamilyLaw(
+            whole.family, [columns.take(np.broadcast_to(x, shape)) for x in whole.given]
+        )
+
+    def _cut(self, array: Array, predictive: Predictive) -> Array:
+        return np.broadcast_to(array, (predictive.size, len(self.y)))[:, self.block]
+
+    def _wide(self, array: Array, predictive: Predictive) -> Array:
+        return np.broadcast_to(array, (predictive.size, len(self.y[self.block])))
 
 
 @dataclass
@@ -105,11 +132,10 @@ class _Sums:
         job, failed = self.job, self.smoothing.failed
         predictive = Predictive(job.replicator, batch)
         weights = self.smoothing.weights(job.ratios(predictive))
-        found = job.read(predictive).tails
-        tails = Tails(*(job.cut(side, predictive.size) for side in found))
+        tails = job.tails(predictive)
         own = Tails(*(side[:, failed].astype(float) for side in tails))
         self._add("inverse", (1 / valid_at_draws(own, job.alternative)).sum(axis=0))
-        if np.isnan(found.below.sum() + found.tie.sum()):
+        if np.isnan(tails.below.sum()):
             undefined = np.isnan(tails.below + tails.tie)
             self._add("undefined", undefined.sum(axis=0))
             tails, weights = Tails(*np.nan_to_num(tails)), weights * ~undefined
@@ -148,6 +174,7 @@ def left_out(
 
     That is a valid p-value where k is too large for the weights, and NaN elsewhere.
     """
+    plain = response.has_tails and discrepancy.estimator == "tail" and log_density is None
     log_density, extra = (log_density, {}) if log_density else _log_density(response)
     replicator, draws, inputs = response.plan({**discrepancy.inputs, **extra})
     draws = draws.thinned(discrepancy.most_draws or draws.count)
@@ -164,12 +191,11 @@ def left_out(
         threads=response.likelihood is None or response.likelihood.threads,
         progressbar=settings.progressbar,
     )
-    job = _Job(replicator, draws, discrepancy.read, log_density, size, slice(0), alternative, 0)
+    y, places = response.variable.values, response.places if plain and size > step else None
     parts = []
     for first in range(0, size, step):
-        job = replace(
-            job, block=slice(first, first + step), time_blocks=block_count(draws.count, size)
-        )
+        block = slice(first, first + step)
+        job = _Job(replicator, draws, discrepancy.read, log_density, y, places, alternative, block)
         top = np.sort(run(partial(_Largest, job)).top(), axis=1)
         weights, k = smoothed_tail(top)
         smoothing = _Smoothing(top, weights, np.flatnonzero(k > largest_k(draws.count)))

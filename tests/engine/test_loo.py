@@ -49,10 +49,14 @@ def test_a_line_gives_student_s_tails_undoubled():
     assert back.interval_coverage == result.interval_coverage != {}
 
 
-def test_the_weights_are_arviz_s_in_any_blocks(monkeypatch):
+@pytest.mark.parametrize("library", ["scipy", "pymc"])
+def test_the_weights_are_arviz_s_in_any_blocks(library, monkeypatch):
+    with pm.Model(coords={"obs": range(40)}) as model:
+        mean = pm.Normal("a") + pm.Normal("b") * X
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=Y, dims="obs")
     monkeypatch.setattr(loo, "KEPT_RATIOS", 189 * 7)
     logs, k = array_stats.psislw(line_law().logpdf(Y).reshape(-1, 40).T)
-    rows = cases.left_out(FIT, model=cases.line)
+    rows = cases.left_out(FIT, model=model if library == "pymc" else cases.line)
     np.testing.assert_allclose(
         rows["p"], np.vecdot(np.exp(logs), line_law().sf(Y).reshape(-1, 40).T)
     )
