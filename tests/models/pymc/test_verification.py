@@ -306,6 +306,9 @@ def test_laws_outside_the_table_are_simulated(build, oracle):
 def test_censoring_with_pymc_dims(lower):
     import pymc.dims as pmd
 
+    if not hasattr(pmd, "Censored"):
+        pytest.skip("PyMC 5.28.0 has no pymc.dims.Censored")
+
     with pm.Model(coords={"row": range(6)}) as model:
         base = pmd.Normal.dist(pmd.Normal("a") * pmd.Data("x", X, dims="row"), 2)
         data = pmd.as_xtensor(Y, dims=("row",))
