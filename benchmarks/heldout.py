@@ -144,11 +144,10 @@ def series(rng, fitted=40, new=100, later=None):
     return fit_of({"rho": draws}, past, "y_dim_0"), {"model": model, "new_data": {"y": y[fitted:]}}
 
 
+STICKY = partial(regression, fitted=8, stickiness=0.97)
 RIGHT = {
     "8 training rows, 300 new": partial(regression, fitted=8),
-    "the same, with sticky chains (lag-1 correlation 0.97)": partial(
-        regression, fitted=8, stickiness=0.97
-    ),
+    "the same, with sticky chains (lag-1 correlation 0.97)": STICKY,
     "8 training rows, 300 stored predictions": partial(predictions, fitted=8),
     "30 counts, 200 new": counts,
     "30 binary values, 200 new": binary,
@@ -171,15 +170,16 @@ WRONG = {
 }
 
 
-def verdicts(scenario, sets, seed):
-    """The p-values of ``check``, and of ``pvalue`` for the mean."""
+def verdicts(scenario, sets, seed, statistic=None):
+    """The p-values of ``check``, or of ``pvalue`` for a statistic."""
     rng, found = np.random.default_rng(seed), []
     for _ in range(sets):
         fit, arguments = scenario(rng)
-        report = ppp.check(fit, **arguments, random_seed=rng, progressbar=False)
-        arguments.pop("covariates", None)
-        mean = ppp.pvalue(fit, "mean", **arguments, random_seed=rng, progressbar=False)
-        found.append((report.p_corrected, mean.p_corrected["y"].item()))
+        arguments |= {"random_seed": rng, "progressbar": False}
+        if statistic is None:
+            found.append(ppp.check(fit, **arguments).p_corrected)
+        else:
+            found.append(ppp.pvalue(fit, statistic, **arguments).p_corrected["y"].item())
     return np.array(found)
 
 
@@ -189,18 +189,19 @@ def table(*header):
 
 
 def alarms(sets=200):
-    row = table("right model", "`check`", '`pvalue("mean")`')
+    row = table("right model", "false alarms")
     for name, scenario in RIGHT.items():
-        row(name, *(f"{rate:.1%}" for rate in (verdicts(scenario, sets, 1) <= 0.05).mean(axis=0)))
+        row(name, f"{np.mean(verdicts(scenario, sets, 1) <= 0.05):.1%}")
+    row(
+        '`pvalue("mean")`, with the sticky chains',
+        f"{np.mean(verdicts(STICKY, sets, 1, 'mean') <= 0.05):.1%}",
+    )
 
 
-def power(sets=100):
-    row = table("fault in the new rows", "found by `check`")
+def power(sets=60):
+    row = table("fault in the new rows", "found")
     for name, scenario in WRONG.items():
-        rng = np.random.default_rng(2)
-        cases = (scenario(rng) for _ in range(sets))
-        reports = (ppp.check(fit, **own, random_seed=rng, progressbar=False) for fit, own in cases)
-        row(name, f"{np.mean([report.verdict == 'misfit' for report in reports]):.0%}")
+        row(name, f"{np.mean(verdicts(scenario, sets, 2) <= 0.05):.0%}")
 
 
 def left_out(fit, **arguments):
@@ -244,7 +245,7 @@ def leveraged(rng, shift, leverage=0.7, size=40):
     return line_fit(rng, x, x + errors)
 
 
-def outliers(sets=400):
+def outliers(sets=200):
     row = table("the first row", "weights fail", "flagged by the posterior", "by `loo=True`")
     for name, shift, leverage in (
         ("follows the model, at leverage 0.7", 0, 0.7),

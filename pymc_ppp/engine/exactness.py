@@ -1,5 +1,7 @@
 """P-values that need no doubling, as the draws were made without the values that they judge."""
 
+from typing import Any
+
 import numpy as np
 import scipy
 import xarray as xr
@@ -9,28 +11,29 @@ from pymc_ppp.core.tails import TINY, Array, Tails
 
 NEGLIGIBLE = 0.1  # a correlation between replicates
 NOISE = 5.0  # standard errors of a correlation, of which the largest among many is read
+FIELDS = ("p", "p_lower", "p_corrected", "tie", "undefined", "draws", "estimator", "alternative")
 INTERVALS = {"50%": 0.5, "90%": 0.9}
 
 
-def undoubled(rows: xr.Dataset, ties: str, independent: Array | float | None = None) -> xr.Dataset:
+def undoubled(rows: xr.Dataset, ties: str, independent: Any = None) -> xr.Dataset:
     """With the corrected value of a predictive tail, or of a rank among ``independent`` replicates.
 
     Ties count in full, and so do undefined replicates. Tails are folded after they are averaged.
     """
-    lost = rows["undefined"] / rows["draws"]
-    size = rows["draws"] if independent is None else independent
-    counted = rows["estimator"] == "indicator"
+    sizes = rows["p"].sizes
+    own = {key: rows.variables[key].set_dims(sizes).values for key in FIELDS}
+    lost, size = own["undefined"] / own["draws"], own["draws"]
+    if independent is not None:
+        size = xr.DataArray(independent).variable.set_dims(sizes).values
 
-    def tail(tie_share: float, own: float) -> xr.DataArray:
-        more = (tie_share - TIE_SHARES[ties]) * rows["tie"]
-        less, greater = ((rows[side] + more) * (1 - lost) + lost for side in ("p_lower", "p"))
-        less, greater = (
-            xr.where(counted, (x * size + own) / (size + 1), x) for x in (less, greater)
-        )
-        one_sided = xr.where(rows["alternative"] == "less", less, greater)
-        p = xr.where(rows["alternative"] == "two-sided", 2 * np.minimum(less, greater), one_sided)
-        p = p.clip(TINY, 1).fillna(rows["p_corrected"])
-        return p.transpose(*rows["p"].dims)
+    def tail(tie_share: float, itself: float) -> tuple[Any, Array]:
+        more = (tie_share - TIE_SHARES[ties]) * own["tie"]
+        sides = (np.array([own["p_lower"], own["p"]]) + more) * (1 - lost) + lost
+        ranks = (sides * size + itself) / (size + 1)
+        less, greater = np.where(own["estimator"] == "indicator", ranks, sides)
+        one_sided = np.where(own["alternative"] == "less", less, greater)
+        p = np.where(own["alternative"] == "two-sided", 2 * np.minimum(less, greater), one_sided)
+        return tuple(sizes), np.where(np.isnan(p), own["p_corrected"], p.clip(TINY, 1))
 
     return rows.assign(p_uncorrected=tail(TIE_SHARES[ties], 0.5), p_corrected=tail(1.0, 1.0))
 

@@ -40,10 +40,10 @@ class NewRows:
 
 
 class Indexed(NamedTuple):
-    """What a constant picks from: its groups' labels, and their dimension if it has a name."""
+    """What a constant picks from: its groups' labels, and the dimensions that may be theirs."""
 
     labels: pd.Index
-    dim: Hashable | None = None
+    dims: list[Hashable]
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def read_rows(
     for dim in (dim for dim in fitted if dim in given and dim not in rows.axes):
         rows.axes[dim] = Axis.matched(_labels(dim, given[str(dim)]), fitted[dim])
     for name in (name for name in indexes if name in given):
-        given[name] = _index(name, given[name], indexes[name], fitted, rows.axes, template)
+        given[name] = _index(name, given, indexes[name], template, rows)
     _require_names(given, template, rows.axes)
     rows.observed = {name: _like(old, given[name], rows.axes) for name, old in observed.items()}
     for name, old in template.constants.items():
@@ -213,48 +213,31 @@ def _twins(
         if name in given and np.ndim(given[name]) == old.ndim
         for dim, size in zip(old.dims, np.shape(given[name]), strict=True)
     }
-    of_data = {dim for array in template.constants.values() for dim in array.dims}
-    indexed = {len(own.labels) for own in indexes.values()}
+    indexed = {dim for own in indexes.values() for dim in own.dims}
     twins = {}
     for row, axis in axes.items():
         size = len(fitted[row])
         for dim in (dim for dim in fitted if dim not in axes and len(fitted[dim]) == size > 1):
             nameless = is_unnamed(row) or is_unnamed(dim)
             alike = resized.get(dim) == len(axis.labels)
-            if alike or (nameless and dim not in twins and (dim in of_data or size not in indexed)):
+            if alike or (nameless and dim not in twins and dim not in indexed):
                 twins[dim] = axis
     return {dim: axis for dim, axis in twins.items() if dim not in ("chain", "draw")}
 
 
 def _index(
-    name: str,
-    values: Any,
-    indexed: Indexed,
-    fitted: Mapping[Hashable, pd.Index],
-    axes: dict[Hashable, Axis],
-    template: Template,
+    name: str, given: Mapping[str, Any], indexed: Indexed, template: Template, rows: NewRows
 ) -> Array:
-    """The positions that a constant picks. The groups past the fit's are added to ``axes``."""
-    size, values = len(indexed.labels), np.asarray(values)
-    dims = [indexed.dim] if indexed.dim in fitted else []
-    dims = dims or [dim for dim in template.parameters.dims if len(fitted.get(dim, ())) == size]
-    dims = [dim for dim in dims if dim not in ("chain", "draw")]
-    labelled = next((axes[dim].labels for dim in dims if dim in axes), None)
-    labels = indexed.labels if labelled is None else labelled
+    """The positions that a constant picks. The groups past the fit's are added to the axes."""
+    size, values = len(indexed.labels), np.asarray(given[name])
+    dims = indexed.dims
+    closed = any(dim in given for dim in dims)  # the user has listed the groups
+    labels = next((rows.axes[dim].labels for dim in dims if dim in rows.axes), indexed.labels)
     if pd.isna(values).any():
         raise ValueError(f"new_data[{name!r}] has missing values. Leave those rows out.")
     if values.dtype.kind not in "biuf":
-        if not labels.is_unique or labels.dtype.kind in "iu":
-            raise ValueError(f"new_data[{name!r}] must be positions, as the groups have no labels.")
-        if labelled is None:
-            labels = labels.append(pd.Index(values.ravel()).unique().difference(labels))
-        if (found := labels.get_indexer(values.ravel())).min() < 0:
-            unknown = pd.unique(values.ravel()[found < 0])
-            raise ValueError(f"new_data[{name!r}] has the unknown labels {listing(unknown)}.")
-        values = found.reshape(values.shape)
-    if not dims:
-        return values
-    most = len(labels) if labelled is not None else size + MOST_NEW_GROUPS
+        labels, values = _looked_up(name, values, labels, closed=closed)
+    most = len(labels) if closed else size + MOST_NEW_GROUPS
     lowest = min(template.constants[name].values.min(), 0)
     if (wrong := (values < lowest) | (values >= most) | (values % 1 > 0)).any():
         raise ValueError(
@@ -262,11 +245,26 @@ def _index(
             f"has {size:,} groups: number new ones from {size:,} on, or give their labels."
         )
     added = range(len(labels), int(values.max()) + 1)
-    labels = labels.append(pd.Index(added if labels.dtype.kind in "iu" else map(str, added)))
-    if labelled is None and len(labels) > size:
+    if added:
+        labels = labels.append(pd.Index([f"new group {position}" for position in added]))
+    if not closed and len(labels) > size:
         known = np.where(np.arange(len(labels)) < size, np.arange(len(labels)), -1)
-        axes |= dict.fromkeys(dims, Axis(labels, known))
+        rows.axes |= dict.fromkeys(dims, Axis(labels.map(str), known))
     return values.astype(int)
+
+
+def _looked_up(
+    name: str, values: Array, labels: pd.Index, *, closed: bool
+) -> tuple[pd.Index, Array]:
+    """The groups' labels, with any new ones; and the position of each value among them."""
+    if not labels.is_unique or labels.dtype.kind in "iu":
+        raise ValueError(f"new_data[{name!r}] must be positions, as the groups have no labels.")
+    if not closed:
+        labels = labels.append(pd.Index(values.ravel()).unique().difference(labels))
+    if (found := labels.get_indexer(values.ravel())).min() < 0:
+        unknown = pd.unique(values.ravel()[found < 0])
+        raise ValueError(f"new_data[{name!r}] has the unknown labels {listing(unknown)}.")
+    return labels, found.reshape(values.shape)
 
 
 def _require_names(

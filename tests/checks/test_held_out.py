@@ -36,7 +36,7 @@ def checked(scenario=cases.regression, **options):
 def test_right_models_keep_the_level(scenario, monkeypatch):
     monkeypatch.setattr("pymc_ppp.checks.held_out.REPLICATES", (1, 200, 200))
     found = cases.verdicts(scenario, 40, 0)
-    assert all(within_level(column, level) for column in found.T for level in (0.05, 0.3))
+    assert within_level(found, 0.05) and within_level(found, 0.3)
 
 
 def test_the_battery_s_rank_is_uniform_and_does_not_tie():

@@ -94,7 +94,7 @@ def _flat(draws: xr.DataArray, fit: Fit) -> Array:
 
 
 def _acts_singly(training: Likelihood, fit: Fit, y: Array, name: str, dim: Hashable) -> bool:
-    """Whether no row moves with two of its values, as rows do under a cumulative sum."""
+    """Whether no row moves with three of its values, as under a cumulative sum. Two may meet."""
     first = {sample: [0] for sample in fit.sample_dims}
     values = {key: _flat(own.isel(first), fit) for key, own in training.parameters.items()}
     dims = [own for own in training.parameters[name].dims if own not in fit.sample_dims]
@@ -108,8 +108,9 @@ def _acts_singly(training: Likelihood, fit: Fit, y: Array, name: str, dim: Hasha
         )
 
     start = reading(False)
-    even, odd = (~np.isclose(reading(places % 2 == k), start, 1e-10, 0, True) for k in (0, 1))
-    return not (even & odd).any()
+    count = min(places.size, 3)
+    moved = [~np.isclose(reading(places % count == k), start, 1e-10, 0, True) for k in range(count)]
+    return count == 1 or not np.all(moved, axis=0).any()
 
 
 def _missing(name: str, dim: Hashable, axis: Axis, reason: str) -> ValueError:

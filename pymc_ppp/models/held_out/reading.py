@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.options import listing
+from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.arguments import required_names
 from pymc_ppp.fit.new_rows import Indexed, NewRows, Template, read_rows, relabelled
 from pymc_ppp.fit.source import Fit
@@ -60,7 +61,8 @@ def read_model(
         (model, rows), parameters = bambi_rows(model, fit, columns), xr.Dataset(latents)
     else:
         template = _template(model, fit, list(training), latents)
-        rows = read_rows(columns, template, _indexes(template, flat), strict=strict)
+        indexes = _indexes(template, list(flat.values()), latents, fit)
+        rows = read_rows(columns, template, indexes, strict=strict)
         parameters = template.parameters
     for name, own in flat.items():
         require_predictable(own, fit, name, rows.axes)
@@ -133,35 +135,43 @@ def _template(model: Any, fit: Fit, names: list[str], latents: Mapping[str, Any]
     return Template(fit.observed, constants, needed & set(constants), fit.parameters)
 
 
-def _indexes(template: Template, training: Mapping[str, Likelihood]) -> dict[str, Indexed]:
+def _indexes(
+    template: Template,
+    training: Sequence[Likelihood],
+    latents: Mapping[str, xr.DataArray],
+    fit: Fit,
+) -> dict[str, Indexed]:
     """The constants that pick groups, known by their values in the training rows."""
+    labels = {
+        dim: x.get_index(dim)
+        for x in latents.values()
+        for dim in x.dims
+        if dim not in fit.sample_dims
+    }
     indexes = {}
     for name, constant in template.constants.items():
-        values = constant.values
-        if name not in template.needed or values.dtype.kind not in "iu" or not values.ndim:
-            continue
-        if np.array_equal(np.sort(values, axis=None), np.arange(values.size)):
-            indexes[name] = _one_for_each(values.size, template)
-        for own in training.values():
-            for label, (codes, labels) in own.groupings.items():
-                if label == name and np.array_equal(labels, np.unique(values)):
-                    indexes[name] = _one_for_each(values.max() + 1, template)
-                if np.array_equal(np.ravel(codes), values.ravel()):
-                    named = label in template.parameters.dims
-                    indexes[name] = (
-                        Indexed(pd.Index(labels), label)
-                        if named
-                        else _one_for_each(len(labels), template)
-                    )
+        if name in template.needed and constant.dtype.kind in "iu" and constant.ndim:
+            label, size = _picked(name, constant.values.ravel(), training)
+            dims = (
+                [label] if label in labels else [dim for dim in labels if len(labels[dim]) == size]
+            )
+            if dims:
+                indexes[name] = Indexed(
+                    labels[dims[0]] if len(dims) == 1 else pd.RangeIndex(size), dims
+                )
     return indexes
 
 
-def _one_for_each(size: int, template: Template) -> Indexed:
-    """The groups of this many effects, by the labels of their dimension if only one fits."""
-    dims = [dim for dim, length in template.parameters.sizes.items() if length == size]
-    if len(dims := [dim for dim in dims if dim not in ("chain", "draw")]) == 1:
-        return Indexed(template.parameters.get_index(dims[0]), dims[0])
-    return Indexed(pd.RangeIndex(size))
+def _picked(name: str, values: Array, training: Sequence[Likelihood]) -> tuple[Hashable, int]:
+    """The name and the number of the groups that these values pick; 0 if they pick none."""
+    for likelihood in training:
+        for label, (codes, labels) in likelihood.groupings.items():
+            if label == name and np.array_equal(labels, np.unique(values)):  # a function's argument
+                return None, values.max() + 1
+            if np.array_equal(np.ravel(codes), values):
+                return label, len(labels)
+    one_each = np.array_equal(np.sort(values), np.arange(len(values)))
+    return None, len(values) * (one_each and not any(name in own.predictors for own in training))
 
 
 def _with_rows(fit: Fit, rows: NewRows, parameters: xr.Dataset, latents: Any) -> Fit:

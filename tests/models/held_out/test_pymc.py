@@ -182,6 +182,27 @@ def test_a_new_group_draws_its_effect_from_its_level(form, index):
     assert result.notes == ("Drew 2 new effects of 'u' from its level.",)
 
 
+def test_two_indexes_share_their_new_groups():
+    with pm.Model(coords={"site": list("pqr")}) as model:
+        u = pm.Normal("u", pm.Normal("a"), pm.HalfNormal("s"), dims="site")
+        gap = u[pm.Data("home", GROUP)] - u[pm.Data("away", np.arange(12) // 4)]
+        pm.Normal("y", gap, 0.5, observed=Y)
+    rows = {"home": ["v", "p", "v"], "away": ["v", "r", "w"], "y": NEW_Y[:3]}
+    found = upper(model, tree_of(model, a=A, s=S, u=U), rows)
+    assert found[0] == pytest.approx(stats.norm.sf(NEW_Y[0], 0, 0.5))
+    assert found[2] == pytest.approx(stats.norm.sf(NEW_Y[2], 0, 1.5), abs=0.07)
+
+
+def test_a_count_of_the_rows_is_no_index_where_it_is_a_predictor():
+    with pm.Model(coords={"obs": range(12)}) as model:
+        u = pm.Normal("u", pm.Normal("a"), pm.HalfNormal("s"), dims="obs")
+        trend = pm.Normal("b") * pm.Data("t", np.arange(12), dims="obs")
+        pm.Normal("y", u + trend, 0.5, observed=Y, dims="obs")
+    fit = tree_of(model, a=A, b=np.ones(DRAWS), s=S, u=np.zeros((DRAWS, 12)))
+    found = upper(model, fit, {"t": [12, 13], "y": NEW_Y[2:4] + np.array([12, 13])})
+    np.testing.assert_allclose(found, unseen(), atol=0.07)
+
+
 def test_a_new_group_needs_its_own_predictors():
     model, fit = grouped("predicted")
     rows = {"g": [2, 0, 3, 4], "y": NEW_Y[:4]}
