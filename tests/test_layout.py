@@ -16,6 +16,7 @@ LAYERS = [
     "design",
     "residuals",
     "checks",
+    "battery",
     "invariant",
     "calibration",
     "analyses",

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_ppp.battery.question import Question
 from pymc_ppp.calibration.estimate import Estimate, calibrated, folded, longest_chain
 from pymc_ppp.calibration.reference import ReferenceJob, Refit, tails_of, without_draws
 from pymc_ppp.calibration.tasks import run_all
-from pymc_ppp.checks.question import Question
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import require_choice, require_count, require_level
 from pymc_ppp.core.tails import Array

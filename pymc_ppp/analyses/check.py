@@ -1,51 +1,22 @@
 """One call that looks for what is wrong with a model."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import xarray as xr
-
-from pymc_ppp.checks.battery import out_of_reach, repeats_of, run_battery
-from pymc_ppp.checks.check import Check
-from pymc_ppp.checks.coverage import examined, unexamined
-from pymc_ppp.checks.held_out import held_out_facts, rank_battery
-from pymc_ppp.checks.ranking import Diagnosis, across_parts, diagnoses, precedence
-from pymc_ppp.checks.registry import battery_of, split
-from pymc_ppp.core.multiple import holm
-from pymc_ppp.core.options import joined, require_level
-from pymc_ppp.design.reading import Declared, design_of
+from pymc_ppp.battery.fitted import score_fitted
+from pymc_ppp.battery.held_out import held_out_facts, score_held_out
+from pymc_ppp.battery.plan import Battery
+from pymc_ppp.battery.reporting import report_of
+from pymc_ppp.core.options import require_level
+from pymc_ppp.design.reading import Declared
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.new_data import requested
 from pymc_ppp.engine.request import notes_of, require_whole_weights, seed_of
-from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.source import open_fit
-from pymc_ppp.residuals.registry import all_sources
-from pymc_ppp.residuals.selection import observed_names, selected
-from pymc_ppp.residuals.source import Source
-from pymc_ppp.residuals.table import residual_table
-from pymc_ppp.results.pvalues import (
-    MISFIT,
-    NO_MISFIT,
-    TOO_FEW,
-    UNRELIABLE,
-    PValues,
-    least_corrected,
-)
-from pymc_ppp.results.report import Line, Report
-
-Scores = tuple[dict[str, xr.Dataset], dict[Check, float], bool]
-"""Each variable's rows, each check's adjusted p-value, and whether the draws could reach α."""
-
-EXPLAINED_VALUES = 2**15
-NO_MODEL = (
-    "With model=, the checks would use residuals and exact tails, and find much subtler faults."
-)
-PRIOR_CHECK = (
-    "This checks the prior predictive, so a misfit may lie in the priors: look there first."
-)
+from pymc_ppp.residuals.selection import observed_names
+from pymc_ppp.results.pvalues import PValues
+from pymc_ppp.results.report import Report
 
 
 def check(
@@ -124,168 +95,10 @@ def check(
         names = observed_names(fit, var_names, filter_vars, model)
         responses = requested(fit, model, new_data, settings.seed, names, None, coords, data_pairs)
         require_whole_weights(responses)
-        designs = [
-            design_of(response, Declared(by, covariates, order, space)) for response in responses
-        ]
-        owners, unchecked = all_sources(responses, designs)
-        owners, left_out = selected(owners, var_names, filter_vars)
-        unchecked += [f"{joined(left_out)}, which var_names leaves out"] if left_out else []
-        shares = _shares(owners, alpha, unchecked)
-        run = _averaged if new_data is None else _ranked
-        variables, adjusted, can_reach = run(responses, owners, shares, settings, alpha)
-        caveats = caveats_of(responses, replicated=any(source.counted for source in owners))
-        notes = tuple(notes_of(responses, var_names))
-        checks = PValues(
-            variables, False, "mid", "arbitrary", caveats, notes, *held_out_facts(responses)
-        )
-        failed = (
-            [] if checks.unreliable else [check for check in shares if adjusted[check] <= alpha]
-        )
-        found, tables = _explained(failed, owners, variables, settings.seed)
-    ranked = sorted(
-        shares,
-        key=lambda check: precedence(
-            found.get(check), _field(check, variables, "p_corrected") / shares[check]
-        ),
-    )
-    counted = any(source.counted for source in owners) and responses[0].likelihood is None
-    return Report(
-        UNRELIABLE
-        if checks.unreliable
-        else MISFIT
-        if failed
-        else NO_MISFIT
-        if can_reach
-        else TOO_FEW,
-        min(adjusted.values()),
-        alpha,
-        checks,
-        tuple(_line(check, shares[check], adjusted[check], found.get(check)) for check in ranked),
-        tables,
-        (PRIOR_CHECK,) if fit.is_prior else (NO_MODEL,) if counted else (),
-        {
-            str(i): shown
-            for i, check in enumerate(ranked[: len(found)])
-            if (shown := found[check].finding.evidence)
-        },
-        examined(list(shares)),
-        tuple(dict.fromkeys([*unchecked, *unexamined(designs, list(owners), list(shares))])),
-        sum(design.size for design in designs),
-        tuple(name for name in variables if name not in responses[0].fit.observed),
-    )
-
-
-def _shares(
-    owners: Mapping[Source, Response], alpha: float, unchecked: list[str]
-) -> dict[Check, float]:
-    """Every check, with its share of α. Those that too few replicates rule out are named."""
-    families = {check: share for source in owners for check, share in battery_of(source).items()}
-    if not families:
-        raise ValueError("There are too few observations for any check. Use pointwise.")
-    counted = [response for source, response in owners.items() if source.counted]
-    replicates = min(
-        (response.draws.count * repeats_of(response) for response in counted), default=1
-    )
-    if dropped := out_of_reach(split(families), replicates, alpha):
-        labels = joined(check.label for check in dropped)
-        unchecked.append(f"{labels}, which need more than {replicates:,} replicates")
-    shares = split({check: share for check, share in families.items() if check not in set(dropped)})
-    total = sum(shares.values())
-    return {check: share / total for check, share in shares.items()}
-
-
-def _averaged(
-    responses: Sequence[Response],
-    owners: Mapping[Source, Response],
-    shares: Mapping[Check, float],
-    settings: Settings,
-    alpha: float,
-) -> Scores:
-    """Of the fitted rows: each check's tails are merged over the draws, and adjusted by Holm."""
-    variables: dict[str, xr.Dataset] = {}
-    for number, response in enumerate(responses):
-        if own := [check for check in shares if owners[check.source] is response]:
-            variables |= run_battery(response, own, settings.of_variable(number))
-    return variables, _adjusted(shares, variables), _can_reach(shares, variables, alpha)
-
-
-def _ranked(
-    responses: Sequence[Response],
-    owners: Mapping[Source, Response],
-    shares: Mapping[Check, float],
-    settings: Settings,
-    alpha: float,
-) -> Scores:
-    """Of held-out rows: each variable is ranked among its replicates, at its share of α."""
-    variables, can_reach = {}, True
-    adjusted: dict[Check, float] = {}
-    for number, response in enumerate(responses):
-        if own := {check: shares[check] for check in shares if owners[check.source] is response}:
-            rows, found, least = rank_battery(response, own, settings.of_variable(number), alpha)
-            variables[response.name] = rows
-            adjusted |= found
-            can_reach &= least <= alpha
-    return variables, adjusted, can_reach
-
-
-def _field(check: Check, variables: Mapping[str, xr.Dataset], name: str) -> float:
-    rows = variables[check.source.name]
-    return float(rows.variables[name].values[rows.indexes["statistic"].get_loc(check.label)])
-
-
-def _adjusted(
-    shares: Mapping[Check, float], variables: Mapping[str, xr.Dataset]
-) -> dict[Check, float]:
-    p = np.array([_field(check, variables, "p_corrected") for check in shares])
-    return dict(zip(shares, holm(p, np.array(list(shares.values()))).tolist(), strict=True))
-
-
-def _can_reach(
-    shares: Mapping[Check, float], variables: Mapping[str, xr.Dataset], alpha: float
-) -> bool:
-    """Whether each variable has a check that could have failed, given the draws that count."""
-    for name, rows in variables.items():
-        least = dict(zip(rows.indexes["statistic"], least_corrected(rows).values, strict=True))
-        own = (check for check in shares if check.source.name == name)
-        if min(least[check.label] / shares[check] for check in own) > alpha:
-            return False
-    return True
-
-
-def _explained(
-    failed: Sequence[Check],
-    owners: Mapping[Source, Response],
-    variables: Mapping[str, xr.Dataset],
-    seed: int,
-) -> tuple[dict[Check, Diagnosis], dict[str, xr.Dataset]]:
-    """The failed checks' diagnoses, and each variable's residuals."""
-    rows: dict[Source, dict[Check, xr.Dataset]] = defaultdict(dict)
-    for check in failed:
-        rows[check.source][check] = variables[check.source.name].sel(statistic=check.label)
-    found: dict[Check, Diagnosis] = {}
-    tables: dict[str, xr.Dataset] = {}
-    for source, response in owners.items():
-        tabled = source.name not in tables and not source.prior
-        if source in rows or tabled:
-            count = (
-                np.clip(EXPLAINED_VALUES // len(response.variable.values), 6, 24)
-                if source in rows
-                else 1
-            )
-            with np.errstate(all="ignore"):
-                residuals = source.at(response.spread(int(count), source.inputs, seed))
-            tables |= {source.name: residual_table(source, residuals)} if tabled else {}
-            found |= diagnoses(rows[source], residuals) if source in rows else {}
-    return across_parts(found), tables
-
-
-def _line(check: Check, share: float, p: float, diagnosis: Diagnosis | None) -> Line:
-    line = Line(check.source.name, check.label, share, p)
-    if diagnosis is None:
-        return line
-    (fault, cure, *_), gain, _, cause = diagnosis
-    fault = check.source.prefix + fault
-    finding = fault + ("" if np.isnan(gain) else f" (gain {gain:,.0f})") + f": {cure}"
-    return line._replace(
-        finding=finding, fault=fault, gain=float(gain), explained_by=cause.label if cause else ""
-    )
+        declared = Declared(by, covariates, order, space)
+        battery = Battery.of(responses, declared, alpha, var_names, filter_vars)
+        scores = (score_fitted if new_data is None else score_held_out)(battery, settings, alpha)
+        caveats = caveats_of(responses, replicated=battery.counted)
+        notes, facts = tuple(notes_of(responses, var_names)), held_out_facts(responses)
+        checks = PValues(scores.variables, False, "mid", "arbitrary", caveats, notes, *facts)
+        return report_of(battery, scores, checks, alpha, settings.seed)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ppp.checks.named import ESTIMATORS, require_estimator, require_replicable
+from pymc_ppp.battery.named import ESTIMATORS, require_estimator, require_replicable
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
 from pymc_ppp.core.options import require_choice

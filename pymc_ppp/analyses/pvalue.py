@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.checks.held_out import exact_rows, held_out_facts
-from pymc_ppp.checks.question import Question
+from pymc_ppp.battery.held_out import exact_rows, held_out_facts
+from pymc_ppp.battery.question import Question
 from pymc_ppp.design.reading import Declared
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from pymc_ppp.battery.question import Question
 from pymc_ppp.calibration.estimate import Estimate, settle
-from pymc_ppp.checks.question import Question
 from pymc_ppp.core.estimators import Precision
 from pymc_ppp.core.tails import Array
 from pymc_ppp.engine.averaging import average

@@ -1,1 +1,1 @@
-"""The checks of ``check``: one family a file, their registry, their scoring and their ranking."""
+"""The checks: one family a file, what they are made of, and their registry."""

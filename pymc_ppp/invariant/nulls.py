@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from pymc_ppp.checks.named import require_replicable
+from pymc_ppp.battery.named import require_replicable
 from pymc_ppp.core.caveats import Caveat, guarantee
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array

@@ -53,6 +53,11 @@ class Residuals:
         return np.isnan(self.z.min(axis=1))
 
     @property
+    def uneven(self) -> bool:
+        """Whether the scale varies so widely that no size in the data's units is typical."""
+        return False
+
+    @property
     def errors(self) -> Array:
         """What should be noise alone: z, unless z still holds the predictors' effects."""
         return self.z
@@ -151,10 +156,14 @@ class LawResiduals(Residuals):
     def take(self, index: Array) -> Residuals:
         return _Part(self, index)
 
-    def deviations(self) -> tuple[Array, str]:
+    @property
+    def uneven(self) -> bool:
         scale = np.sqrt(self.moments[1]) if self.normal else self.location
-        if not self.support_size and 0 < WIDE_RANGE * scale.min() < scale.max():
-            return super().deviations()  # no one size in the data's units would be typical
+        return not self.support_size and bool(0 < WIDE_RANGE * scale.min() < scale.max())
+
+    def deviations(self) -> tuple[Array, str]:
+        if self.uneven:
+            return super().deviations()
         return (self.y - self.location).mean(axis=0), ""
 
     def intervals(self) -> tuple[Array, Array]:

@@ -287,7 +287,7 @@ def test_rows_split_by_their_outcome_are_refused():
         ppp.check(given_data(model, y, rate=1.0), model=model)
 
 
-def test_angles_are_checked_by_their_density():
+def test_angles_are_checked_by_their_residuals():
     rng = np.random.default_rng(0)
     for kappa, verdict in [(3.0, "no misfit found"), (0.5, "misfit")]:
         with pm.Model() as model:

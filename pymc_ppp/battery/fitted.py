@@ -1,4 +1,4 @@
-"""Running the battery on one response's sources."""
+"""The battery on the fitted rows: each check's tails are merged over the draws."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -8,24 +8,41 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from pymc_ppp.battery.plan import Battery, Scores, corrected, repeats_of
+from pymc_ppp.battery.scoring import merged, scorer_of
 from pymc_ppp.checks.check import Check
-from pymc_ppp.checks.scoring import merged, scorer_of
+from pymc_ppp.core.multiple import holm
 from pymc_ppp.engine.averaging import Settings, average
 from pymc_ppp.engine.discrepancy import Discrepancy
 from pymc_ppp.engine.labelling import statistic_rows
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.strata import strata_of
 from pymc_ppp.residuals.source import Source
+from pymc_ppp.results.pvalues import least_corrected
 
-FEWEST_REPLICATES = 4000
 # Any number of draws is valid if it is fixed from the sizes alone: (values in all, fewest, most).
 DRAWS = {False: (2**17, 16, 64), True: (2**12, 8, 16)}  # by whether the checks are costly
 KEPT_VALUES = 2**13
 
 
-def run_battery(
-    response: Response, checks: list[Check], settings: Settings
-) -> dict[str, xr.Dataset]:
+def score_fitted(battery: Battery, settings: Settings, alpha: float) -> Scores:
+    """The checks' p-values are adjusted by Holm's rule, with their shares as weights."""
+    variables: dict[str, xr.Dataset] = {}
+    for number, response, shares in battery.by_response():
+        variables |= _rows(response, list(shares), settings.of_variable(number))
+    p = np.array([corrected(check, variables) for check in battery.shares])
+    adjusted = holm(p, np.array(list(battery.shares.values()))).tolist()
+    can_fail = all(_least(name, rows, battery.shares) <= alpha for name, rows in variables.items())
+    return Scores(variables, dict(zip(battery.shares, adjusted, strict=True)), can_fail)
+
+
+def _least(name: str, rows: xr.Dataset, shares: Mapping[Check, float]) -> float:
+    """The lowest adjusted value that a variable's checks could have, given the draws that count."""
+    least = dict(zip(rows.indexes["statistic"], least_corrected(rows).values, strict=True))
+    return min(least[check.label] / shares[check] for check in shares if check.source.name == name)
+
+
+def _rows(response: Response, checks: list[Check], settings: Settings) -> dict[str, xr.Dataset]:
     """The rows of each variable that the checks belong to, in one pass for each number of draws."""
     groups: dict[tuple[Source, bool], list[Check]] = defaultdict(list)
     for check in checks:
@@ -58,30 +75,9 @@ def _draws(size: int, values: int, fewest: int, most: int) -> int:
     return int(np.clip(values // size, fewest, most))
 
 
-def repeats_of(response: Response) -> int:
-    """How many replicates each draw gives, where they are counted."""
-    return 1 if response.likelihood is None else -(-FEWEST_REPLICATES // response.draws.count)
-
-
 def _discrepancy(source: Source, checks: list[Check], draws: int) -> Discrepancy:
     labels = [check.label for check in checks]
     discrepancy = scorer_of(source, checks).discrepancy(labels, counting=source.counted)
     if source.counted:
         return discrepancy
     return replace(discrepancy, most_draws=draws, merge=partial(merged, checks))
-
-
-def out_of_reach(shares: Mapping[Check, float], replicates: int, alpha: float) -> list[Check]:
-    """The counted checks of the design that are too many for any of them to fail.
-
-    A family keeps as many members as its share can bear. The statistics of the data always stay.
-    """
-    least, families = sum(shares.values()) / (replicates + 1) / alpha, defaultdict(list)
-    for check in shares:
-        if check.source.counted and check.topic in ("mean", "spread", "groups", "time", "space"):
-            families[check.source, check.family].append(check)
-    dropped = []
-    for members in families.values():
-        sides = 1 if members[0].upper == 1 else 2
-        dropped += members[int(sum(shares[check] for check in members) / (sides * least)) :]
-    return dropped

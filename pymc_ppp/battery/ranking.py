@@ -8,7 +8,7 @@ import xarray as xr
 
 from pymc_ppp.checks.check import Check, Finding
 from pymc_ppp.checks.moments import has_free_scale
-from pymc_ppp.checks.patches import Intervals, Patch
+from pymc_ppp.checks.patches import Intervals, Patch, Shift
 from pymc_ppp.residuals.residuals import Residuals
 
 MOST_CAUSES = 6  # of one source; further faults are not searched for symptoms
@@ -39,7 +39,9 @@ def diagnoses(failed: Mapping[Check, xr.Dataset], residuals: Residuals) -> dict[
             else 0
         )
         found[check] = Diagnosis(
-            check.explain(residuals, too_large), np.nan, float(np.nan_to_num(distance))
+            _proportional(check.explain(residuals, too_large), residuals),
+            np.nan,
+            float(np.nan_to_num(distance)),
         )
     source = next(iter(failed)).source
     patches = {check: patch for check in found if (patch := found[check].finding.patch)}
@@ -64,6 +66,19 @@ def diagnoses(failed: Mapping[Check, xr.Dataset], residuals: Residuals) -> dict[
         if not fits:
             break
     return found
+
+
+def _proportional(finding: Finding, residuals: Residuals) -> Finding:
+    """A pattern in the residuals is one in proportion to the scale, which a plain term misses."""
+    if (
+        isinstance(finding.patch, Shift)
+        and getattr(residuals, "normal", False)
+        and residuals.uneven
+    ):
+        return finding._replace(
+            cure=f"take the log of the response, whose scale varies widely; then {finding.cure}"
+        )
+    return finding
 
 
 def across_parts(found: Mapping[Check, Diagnosis]) -> dict[Check, Diagnosis]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.checks.named import (
+from pymc_ppp.battery.named import (
     ESTIMATORS,
     MODEL_NAMES,
     discrepancies_of,

@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
+from pymc_ppp.battery.held_out import ranked_discrepancy
+from pymc_ppp.battery.scoring import Scorer
 from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.groups import ByGroup
-from pymc_ppp.checks.held_out import ranked_discrepancy
 from pymc_ppp.checks.registry import CHECKS, proposals
-from pymc_ppp.checks.scoring import Scorer
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.reading import Declared, design_of

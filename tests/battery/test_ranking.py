@@ -140,3 +140,10 @@ def test_atoms_in_stored_replicates_get_their_check(atom):
     assert (
         report.lines[0].statistic == ("ties[2.5]" if atom else "zeros") and report.lines[0].finding
     )
+
+
+def test_a_pattern_in_proportion_to_a_very_uneven_scale_asks_for_a_log():
+    rng = np.random.default_rng(0)
+    x, sigma = rng.normal(size=300), np.repeat([0.1, 1, 100], 100)
+    fit = fixed_fit(sigma * rng.normal(x), mu=0.0, sigma=sigma)
+    assert "take the log of the response" in ppp.check(fit, model=normal, covariates=x).findings[0]

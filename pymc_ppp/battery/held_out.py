@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
+from pymc_ppp.battery.plan import Battery, Scores
+from pymc_ppp.battery.scoring import Scorer, scorer_of
 from pymc_ppp.checks.check import Check
-from pymc_ppp.checks.scoring import Scorer, scorer_of
 from pymc_ppp.core.tails import Array
 from pymc_ppp.distributions.empirical import Empirical
 from pymc_ppp.engine.averaging import Settings, average
@@ -44,6 +45,18 @@ def ranked_discrepancy(
 def _count(scorer: Scorer, realised: Array, predictive: Predictive) -> Score:
     replicated = scorer.statistics(predictive, replicated=True)
     return counted(realised, replicated, scorer.source.size, 10.0**-DIGITS / 100)
+
+
+def score_held_out(battery: Battery, settings: Settings, alpha: float) -> Scores:
+    """Each variable is ranked among its replicates, at its share of α."""
+    variables, can_fail = {}, True
+    adjusted: dict[Check, float] = {}
+    for number, response, shares in battery.by_response():
+        rows, found, least = rank_battery(response, shares, settings.of_variable(number), alpha)
+        variables[response.name] = rows
+        adjusted |= found
+        can_fail &= least <= alpha
+    return Scores(variables, adjusted, can_fail)
 
 
 def rank_battery(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from pymc_ppp.battery.plan import Battery
 from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.registry import CHECKS
 from pymc_ppp.core.options import joined
@@ -45,11 +46,10 @@ def examined(checks: Sequence[Check]) -> tuple[str, ...]:
     return tuple(clauses)
 
 
-def unexamined(
-    designs: Sequence[Design], sources: Sequence[Source], checks: Sequence[Check]
-) -> Iterator[str]:
+def unexamined(battery: Battery) -> Iterator[str]:
     """What was set aside, what no check could use, and the arguments that would add more."""
-    used = _used(checks)
+    designs, sources, used = battery.designs, battery.owners, _used(battery.shares)
+    yield from battery.unchecked
     for design in designs:
         yield from design.left_out
         if idle := joined(name for name in _offered(design) if name not in used):

@@ -10,7 +10,7 @@ from scipy import stats
 
 import pymc_ppp as ppp
 from benchmarks import heldout as cases
-from pymc_ppp.checks.held_out import log_tails
+from pymc_ppp.battery.held_out import log_tails
 from pymc_ppp.engine.exactness import spacing
 from pymc_ppp.fit.overlap import are_training_rows
 from tests.fits import edited, within_level
@@ -34,7 +34,7 @@ def checked(scenario=cases.regression, **options):
     ],
 )
 def test_right_models_keep_the_level(scenario, monkeypatch):
-    monkeypatch.setattr("pymc_ppp.checks.held_out.REPLICATES", (1, 200, 200))
+    monkeypatch.setattr("pymc_ppp.battery.held_out.REPLICATES", (1, 200, 200))
     found = cases.verdicts(scenario, 40, 0)
     assert within_level(found, 0.05) and within_level(found, 0.3)
 

@@ -1,0 +1,1 @@
+"""Running checks: which ones, their p-values, and the findings in order."""
