@@ -62,7 +62,7 @@ def table(rows, seeds=range(1000, 1000 + SETS), sample=sampled):
 
 def one_way(y, group):
     with pm.Model() as model:
-        u = pm.Normal("u", pm.Normal("mu", 0, 5), pm.HalfNormal("tau"), shape=group.max() + 1)
+        u = pm.Normal("u", pm.Normal("mu", 0, 5), pm.HalfNormal("tau"), shape=int(group.max()) + 1)
         pm.Normal("y", u[group], pm.HalfNormal("sigma"), observed=y)
     return model
 
@@ -93,7 +93,7 @@ def one_way_posterior(y, group, rng, draws=100):
     return from_dict({"posterior": {name: values[None] for name, values in found.items()}})
 
 
-def false_alarms(sets=150):
+def false_alarms(sets=100):
     print(
         "\n| groups | sizes | parameters from the prior | fixed parameters |\n" + "| --- " * 4 + "|"
     )
