@@ -295,4 +295,4 @@ def test_angles_are_checked_by_their_residuals():
             pm.VonMises("y", np.pi, pm.HalfNormal("kappa"), observed=y)
         report = ppp.check(given_data(model, y, kappa=3.0), model=model, random_seed=0)
         assert report.verdict == verdict
-        assert all("deviance" in name for name in report.summary().loc["y"].index)
+        assert "residual_dispersion" in report.summary().loc["y"].index
