@@ -122,7 +122,11 @@ def calibrate(
         for i, (response, own) in enumerate(zip(responses, strata, strict=True)):
             discrepancies = question.discrepancies(response, own)
             variables[response.name] = question.answer(response, discrepancies, own, i)
-            needed += [str(array.name) for it in discrepancies for array in it.inputs.values()]
+            needed += [
+                str(array.name)
+                for discrepancy in discrepancies
+                for array in discrepancy.inputs.values()
+            ]
         observed, wanted = tails_of(variables.values()), _wanted_tails(variables)
         _require_room(wanted.shape[1], datasets)
         refitter = Refitter(model, fit, likelihoods, needed, reference == "prior")
@@ -131,7 +135,7 @@ def calibrate(
         draws = refitter.fitted_draws(model, fit, rng.permutation(count)[:datasets])
         caveats = caveats_of(responses)
         light = [without_draws(response) for response in responses]
-    starts = [dict(zip(draws, it, strict=True)) for it in zip(*draws.values(), strict=True)]
+    starts = [dict(zip(draws, point, strict=True)) for point in zip(*draws.values(), strict=True)]
     refitter.tune(starts[0], target_accept, rng.spawn(1)[0])
     targets, longest = np.where(wanted, observed.value, np.nan), longest_chain(datasets)
     job = ReferenceJob(refitter, light, strata, question, targets, longest)
@@ -196,7 +200,7 @@ def _warnings(caveats: Sequence[Caveat], reference: str) -> list[str]:
 
 def _wanted_tails(variables: Mapping[str, xr.Dataset]) -> Array:
     """Whether each row's upper, and its lower, tail is calibrated."""
-    each = [np.repeat(it["alternative"].values, it["p"][0].size) for it in variables.values()]
+    each = [np.repeat(rows["alternative"].values, rows["p"][0].size) for rows in variables.values()]
     alternatives = np.concatenate(each)
     return np.array([alternatives != "less", alternatives != "greater"])
 
@@ -237,7 +241,9 @@ def _result(
     numbers = {DATASET: list(refits)}
     labelled = {name: rows.assign_coords(numbers) for name, rows in _labelled(variables, columns)}
     facts = {"draws": draws, "divergences": divergences, "failure": failures}
-    table = xr.Dataset({name: (DATASET, np.array(it)) for name, it in facts.items()}, numbers)
+    table = xr.Dataset(
+        {name: (DATASET, np.array(column)) for name, column in facts.items()}, numbers
+    )
     return Calibration(labelled, table, reference, datasets, tuple(notes))
 
 

@@ -227,7 +227,9 @@ def _labelled(response: Response, outcome: Outcome, *, by_density: bool) -> xr.D
         if key not in labels and coord.ndim == 1:
             labels[key] = (free_name(coord.dims[0]), storable(pd.Index(coord.values)))
     facts = {**outcome.facts, **({"alternative": "density"} if by_density else {})}
-    rows = xr.Dataset({**fields, **facts}, {free_name(name): it for name, it in labels.items()})
+    rows = xr.Dataset(
+        {**fields, **facts}, {free_name(name): label for name, label in labels.items()}
+    )
     selection = {free_name(dim): picks for dim, picks in variable.selection.items()}
     within = _event_dims(response) if by_density else []
     if within:  # one row for each joint observation

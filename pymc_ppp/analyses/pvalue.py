@@ -144,4 +144,8 @@ def pvalue(
 def _dependence(responses: Sequence[Response], variables: Mapping[str, xr.Dataset]) -> str:
     """Given θ, exact tails of one statistic of disjoint, independent values are independent."""
     single = all(rows["estimator"].values.tolist() == ["tail"] for rows in variables.values())
-    return "conditional" if single and all(it.has_tails for it in responses) else "arbitrary"
+    return (
+        "conditional"
+        if single and all(response.has_tails for response in responses)
+        else "arbitrary"
+    )

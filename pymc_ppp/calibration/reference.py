@@ -38,7 +38,9 @@ class Refit(NamedTuple):
 def tails_of(parts: Iterable[Mapping[Any, Any]]) -> Estimate:
     """The upper and the lower tail of every row, as ``(2, rows)``."""
     parts = list(parts)
-    upper, lower, error, mark = (np.concatenate([np.ravel(it[k]) for it in parts]) for k in FIELDS)
+    upper, lower, error, mark = (
+        np.concatenate([np.ravel(part[k]) for part in parts]) for k in FIELDS
+    )
     return Estimate(
         np.array([upper, lower]), np.array([np.where(mark == Precision.CONSTANT, 0, error)] * 2)
     )
@@ -110,8 +112,11 @@ class ReferenceJob:
         """The responses, with any observed parents at their simulated values."""
         fit = self.responses[0].fit
         fit = replace(fit, groups={**fit.groups, "posterior": posterior})
-        fed = self.refitter.fed_likelihoods(fit, [it.name for it in self.responses])
-        return [replace(it, likelihood=fed.get(it.name, it.likelihood)) for it in self.responses]
+        fed = self.refitter.fed_likelihoods(fit, [response.name for response in self.responses])
+        return [
+            replace(response, likelihood=fed.get(response.name, response.likelihood))
+            for response in self.responses
+        ]
 
     def _measure(
         self,
@@ -130,4 +135,4 @@ class ReferenceJob:
                 self.question.settings, seed=int(rng.integers(2**62)), progressbar=False
             )
             outcomes += average(response, discrepancies, strata.count, settings)
-        return tails_of({name: it.rows[name].T for name in FIELDS} for it in outcomes)
+        return tails_of({name: outcome.rows[name].T for name in FIELDS} for outcome in outcomes)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from pymc_ppp.core.memo import Memo
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.span import Span
 from pymc_ppp.design.time import Time
@@ -34,7 +35,7 @@ class Design:
     """Earlier values feed the law of later ones, so the fitted values are no part of the design."""
     left_out: tuple[str, ...] = ()
     """Columns that were set aside, each with its reason."""
-    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+    _memo: Memo = field(default_factory=Memo, init=False, repr=False)
 
     def take(self, index: Array) -> "Design":
         """The design of some of the values."""
@@ -52,9 +53,7 @@ class Design:
 
     def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
         """What several checks need of the design is computed once."""
-        if key not in self._derived:
-            self._derived[key] = compute()
-        return self._derived[key]
+        return self._memo.shared(key, compute)
 
     def standardised(self, name: str) -> Array:
         return self.derived(("standardised", name), lambda: standardised(self.covariates[name]))

@@ -77,7 +77,7 @@ class _Sums:
         if not len(rows):
             return
         # Replicates for the plots: those that were counted, or else fresh ones for the kept draws.
-        if len(rows) == predictive.size or any(it.replicated is not None for it in scores):
+        if len(rows) == predictive.size or any(score.replicated is not None for score in scores):
             source, picks = predictive, rows
         else:
             source, picks = Predictive(job.replicator, batch.subset(rows)), np.arange(len(rows))
@@ -141,7 +141,9 @@ def _run(
         inputs,
         width=width_of(response, discrepancies, rows),
         seed=settings.seed,
-        threads=all(it.threads for it in (*discrepancies, replicator.likelihood) if it is not None),
+        threads=all(
+            part.threads for part in (*discrepancies, replicator.likelihood) if part is not None
+        ),
         progressbar=settings.progressbar,
     )
     return [_outcome(sums, i, settings.alternative) for i in range(len(discrepancies))]

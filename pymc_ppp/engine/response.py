@@ -1,13 +1,13 @@
 """An observed variable with everything needed to check it, and its state at a batch of draws."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
+from pymc_ppp.core.memo import Memo
 from pymc_ppp.core.tails import Array
 from pymc_ppp.engine.replicates import stored_replicates
 from pymc_ppp.fit.align import Columns
@@ -22,7 +22,6 @@ from pymc_ppp.models.structure import Structure
 
 MOST_COLUMNS = 200  # of a constant that is searched for lags
 SPREAD_VALUES = 2**22
-T = TypeVar("T")
 Inputs = Mapping[Hashable, xr.DataArray]
 
 
@@ -36,23 +35,18 @@ class Replicator:
     def law(self, batch: Batch) -> FlatLaw:
         likelihood = self.likelihood
         assert likelihood is not None
-        values = {key[1]: it for key, it in batch.values.items() if key[0] == "law"}  # type: ignore[index]
+        values = {key[1]: array for key, array in batch.values.items() if key[0] == "law"}  # type: ignore[index]
         draws = len(batch.visits)
         law = likelihood.given(values, draws)
         return FlatLaw(law, draws, likelihood.shape, likelihood.event_ndim, self.columns)
 
 
-class Predictive:
+class Predictive(Memo):
     """One batch of draws. What several statistics need of it is computed once."""
 
     def __init__(self, replicator: Replicator, batch: Batch) -> None:
         self.replicator, self.batch, self.size = replicator, batch, len(batch.visits)
-        self._shared: dict[Hashable, Any] = {}
-
-    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key not in self._shared:
-            self._shared[key] = compute()
-        return self._shared[key]
+        super().__init__()
 
     @property
     def law(self) -> FlatLaw:
@@ -185,7 +179,9 @@ class Response:
             array, columns = stored_replicates(self.fit, self.variable, self.paired_name)
             return Replicator(columns), {"replicates": array}
         columns = Columns.of(self.places, int(np.prod(self.likelihood.shape, dtype=int)))
-        inputs: Inputs = {("law", name): it for name, it in self.likelihood.parameters.items()}
+        inputs: Inputs = {
+            ("law", name): array for name, array in self.likelihood.parameters.items()
+        }
         bare = replace(self.likelihood, parameters={}, structure=Structure)
         return Replicator(columns, bare), inputs
 

@@ -1,11 +1,12 @@
 """Quantile residuals at a batch of draws. Given θ, they are independent standard Normals."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import special
 
+from pymc_ppp.core.memo import Memo
 from pymc_ppp.core.tails import TINY, Array, Tails
 from pymc_ppp.design.span import Span
 from pymc_ppp.residuals.bins import Bins, bins_of
@@ -19,20 +20,14 @@ def once(compute: Callable[[Any], T]) -> T:
     return property(lambda self: self.shared(compute, lambda: compute(self)))  # type: ignore[return-value]
 
 
-class Residuals:
+class Residuals(Memo):
     """Arrays are (draws, values). ``location`` is the fitted values, if there are any."""
 
     def __init__(
         self, z: Array | None, rng: np.random.Generator, location: Array | None = None
     ) -> None:
         self._z, self.rng, self._location = z, rng, location
-        self._shared: dict[Hashable, Any] = {}
-
-    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """What several checks need is computed once."""
-        if key not in self._shared:
-            self._shared[key] = compute()
-        return self._shared[key]
+        super().__init__()
 
     @property
     def z(self) -> Array:

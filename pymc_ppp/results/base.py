@@ -58,7 +58,7 @@ class Result:
         above, table, below = self._parts()
         width = int(np.clip(shutil.get_terminal_size().columns, 80, 100))
         bodies = (table.to_string(index=False, max_colwidth=most) for most in (48, 32, 24, 16, 12))
-        narrow = (it for it in bodies if max(map(len, it.splitlines())) <= width)
+        narrow = (text for text in bodies if max(map(len, text.splitlines())) <= width)
         body = next(narrow, table.to_string(index=False, max_colwidth=24, line_width=width))
         head, foot = (
             "\n".join(
