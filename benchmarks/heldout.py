@@ -189,11 +189,13 @@ def table(*header):
 
 
 def alarms(sets=200):
-    row = table("right model", "false alarms")
-    for name, scenario in RIGHT.items():
-        row(name, f"{np.mean(verdicts(scenario, sets, 1) <= 0.05):.1%}")
+    row = table("right model", "data sets", "false alarms")
+    for number, (name, scenario) in enumerate(RIGHT.items()):
+        count = sets if number else 5 * sets  # the first is the hardest
+        row(name, f"{count:,}", f"{np.mean(verdicts(scenario, count, 1) <= 0.05):.1%}")
     row(
         '`pvalue("mean")`, with the sticky chains',
+        str(sets),
         f"{np.mean(verdicts(STICKY, sets, 1, 'mean') <= 0.05):.1%}",
     )
 
