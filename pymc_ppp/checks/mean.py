@@ -127,7 +127,7 @@ class Trend(Contrast, Against):
         if self.missing:
             cure = self.cure("trend", "add {x} as a predictor", x=self.along)
         else:
-            cure = "give it a slope if it has none; if it has, " + HELD_BACK.format("slope")
+            cure = f"give it a slope; if it has one, {HELD_BACK.format('slope')}"
         return Finding(fault, cure, self.scatter(residuals), self.patch(residuals))
 
 
