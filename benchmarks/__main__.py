@@ -3,7 +3,7 @@
 import sys
 import warnings
 
-from benchmarks import calibration, models, scale, stored, tails
+from benchmarks import calibration, features, models, scale, stored, tails
 from benchmarks.harness import HEADER, Row
 
 
@@ -24,6 +24,7 @@ PARTS = {
     "others": lambda: table([*calibration_rows(), *scale.rows()]),
     "extremes": lambda: table(tails.extreme_rows()),
     "counts": lambda: table(tails.count_rows()),
+    "features": features.table,
     "million": scale.million,
     "growth": scale.growth,
     "files": scale.large_files,
