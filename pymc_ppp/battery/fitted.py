@@ -38,7 +38,7 @@ def score_fitted(battery: Battery, settings: Settings, alpha: float) -> Scores:
 
 def _least(name: str, rows: xr.Dataset, shares: Mapping[Check, float]) -> float:
     """The lowest adjusted value that a variable's checks could have, given the draws that count."""
-    least = dict(zip(rows.indexes["statistic"], least_corrected(rows).values, strict=True))
+    least = dict(zip(rows.indexes["statistic"], least_corrected(rows), strict=True))
     return min(least[check.label] / shares[check] for check in shares if check.source.name == name)
 
 

@@ -224,9 +224,11 @@ def _verdict(table: pd.DataFrame, alpha: float) -> str:
 
 def least_corrected(rows: xr.Dataset | pd.DataFrame) -> Any:
     """The smallest corrected value that each row's draws allow, undefined ones counted against."""
-    least = (2 * rows["undefined"] + 1) / (rows["draws"] + 1)
-    counted = np.logical_or(rows["estimator"] == "indicator", rows["undefined"] > 0)
-    return least * counted * (1 + (rows["alternative"] == "two-sided"))
+    undefined, draws, estimator, alternative = (
+        np.asarray(rows[name]) for name in ("undefined", "draws", "estimator", "alternative")
+    )
+    counted = (estimator == "indicator") | (undefined > 0)
+    return (2 * undefined + 1) / (draws + 1) * counted * (1 + (alternative == "two-sided"))
 
 
 def _frame(name: str, rows: xr.Dataset) -> pd.DataFrame:
