@@ -32,7 +32,15 @@ def run(during, width=ONE_DRAW_A_BATCH, **options):
     return loop.reduce_draws(lambda: Collected(during), draws, {}, width=width, **options).numbers
 
 
-def test_an_interrupt_waits_for_no_batch_and_starts_no_other():
+@pytest.fixture
+def interruptible():
+    """A shell's background jobs start with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interrupt_waits_for_no_batch_and_starts_no_other(interruptible):
     release, begun = threading.Event(), []
 
     def stuck(batch):
