@@ -1,9 +1,9 @@
-"""Likelihoods whose distribution functions are costly, in CPU time."""
+"""Likelihoods whose distribution functions are costly."""
 
 import numpy as np
 
 import pymc_ppp as ppp
-from benchmarks.harness import Row, cpu_seconds
+from benchmarks.harness import Row, cpu_seconds, seconds
 from benchmarks.models import loo_pit, regression, replicates
 
 EXTREMES = ["min", "max", "mean"]
@@ -30,7 +30,7 @@ def _extreme_row(family, draws, size):
     counting = np.sqrt(result.p["y"] * (1 - result.p["y"]) / draws)
     note = "error ÷ counting's: " + ", ".join(f"{x:.2f}" for x in (result.mcse["y"] / counting))
     job, shape = f"`pvalue` of min, max and mean, {family}", f"{draws:,} × {size:,}"
-    return Row(job, shape, cpu_seconds(ours), cpu_seconds(by_hand), "replicates, NumPy", 2, note)
+    return Row(job, shape, seconds(ours), seconds(by_hand), "replicates, NumPy", 2, note)
 
 
 def count_rows(draws=600):

@@ -42,7 +42,8 @@ POWERS = np.column_stack(
 
 def shape_of(z: Array) -> Array:
     """The skewness, the excess kurtosis and Neyman's smooth statistic of each row, as 3 rows."""
-    bins = np.clip(np.nan_to_num(z / BIN_WIDTH + len(CENTRES) / 2), 0, len(EDGES)).astype(np.intp)
+    places = z / BIN_WIDTH + len(CENTRES) / 2
+    bins = np.fmax(places, 0, out=places).clip(0, len(EDGES), out=places).astype(np.intp)  # no NaN
     bins += len(CENTRES) * np.arange(len(z))[:, None]
     counts = np.bincount(bins.ravel(), minlength=len(z) * len(CENTRES))
     return _from_counts(counts.reshape(len(z), -1))

@@ -39,8 +39,10 @@ def chain_caveats(response: Response) -> Iterator[Caveat]:
     if draws.length < FEWEST_DRAWS or draws.weights is not None or _parameters_agree(response):
         return
     series = _series(response)
-    *whole, middle = (_r_hats(part) for part in np.split(series, [1, 2], axis=2))
-    found = [*np.concatenate(whole), *([np.median(middle)] if len(middle) else [])]
+    found = []
+    if not _agree(series):
+        *whole, middle = (_r_hats(part) for part in np.split(series, [1, 2], axis=2))
+        found = [*np.concatenate(whole), *([np.median(middle)] if len(middle) else [])]
     r_hat = max([*found, *_recorded(response)], default=1.0)
     noise = _noise(series)
     if r_hat > UNRELIABLE + 2 * noise:
@@ -90,9 +92,13 @@ def _parameters_agree(response: Response) -> bool:
             columns.append(some.values.reshape(chains, array.sizes[fit.sample_dims[-1]], -1))
     if not columns or columns[0].shape[1] < FEWEST_DRAWS:
         return likelihood is not None
-    series = np.concatenate(columns, axis=2, dtype=float)
+    return _agree(np.concatenate(columns, axis=2, dtype=float))
+
+
+@np.errstate(all="ignore")  # what is not finite does not agree
+def _agree(series: Array) -> bool:
+    """By the plain split R-hat: ArviZ's takes longer to import than most checks take to run."""
     both = _halves(np.concatenate([series, np.abs(series - series.mean(axis=(0, 1)))], axis=2))
-    # The plain split R-hat: ArviZ's takes longer to import than most checks take to run.
     within, between = both.var(axis=1, ddof=1).mean(axis=0), both.mean(axis=1).var(axis=0, ddof=1)
     return bool(
         (between <= within * ((DOUBTFUL + _noise(series)) ** 2 - 1 + 1 / both.shape[1])).all()
