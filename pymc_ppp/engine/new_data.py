@@ -12,7 +12,7 @@ from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array
 from pymc_ppp.engine.held_out import HeldOut
-from pymc_ppp.engine.request import responses_of
+from pymc_ppp.engine.request import require_dims, responses_of
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.draws import weights_of
 from pymc_ppp.fit.new_rows import columns_by_name, missing_names
@@ -61,9 +61,7 @@ def requested(
         reading = read_model(model, fitted, likelihoods, columns, strict=strict, seed=seed)
     if lacking:
         reading.notes.append(f"Not checked, as new_data lacks its values: {listing(lacking)}.")
-    for dim in coords:
-        dims = dict.fromkeys(dim for name in names for dim in reading.fit.observed[name].dims)
-        require_choice("dimension in coords", dim, dims)
+    require_dims(coords, reading.fit, names)
     weights = weights_of(weights, fit)
     whole = [_held_out(name, reading, training.get(name)) for name in names]
     return [

@@ -35,9 +35,7 @@ def responses_of(
     names = select_names(list(fit.observed), var_names, filter_vars)
     if var_names is None:
         names = _checkable(fit, names, model, data_pairs)
-    for dim in coords:
-        dims = dict.fromkeys(dim for name in names for dim in fit.observed[name].dims)
-        require_choice("dimension in coords", dim, dims)
+    require_dims(coords, fit, names)
     variables = [variable_of(fit.observed[name], coords) for name in names]
     # Stored prior replicates come first: sample_prior_predictive draws the variables jointly.
     stored_prior = fit.is_prior and fit.group("prior_predictive")
@@ -60,6 +58,13 @@ def responses_of(
             Response(fit, variable, likelihood, data_pairs.get(variable.name), weights)
         )
     return responses
+
+
+def require_dims(coords: Mapping[str, Any], fit: Fit, names: Sequence[str]) -> None:
+    """Each key of ``coords`` is a dimension of one of the named variables."""
+    dims = dict.fromkeys(dim for name in names for dim in fit.observed[name].dims)
+    for dim in coords:
+        require_choice("dimension in coords", dim, dims)
 
 
 def require_whole_weights(responses: Sequence[Response]) -> None:
