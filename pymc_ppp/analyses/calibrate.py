@@ -14,7 +14,7 @@ from pymc_ppp.calibration.tasks import run_all
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import require_choice, require_count, require_level
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.reading import Declared
+from pymc_ppp.design.declared import Declared
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.request import notes_of, responses_of, seed_of

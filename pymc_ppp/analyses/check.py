@@ -8,7 +8,7 @@ from pymc_ppp.battery.held_out import held_out_facts, score_held_out
 from pymc_ppp.battery.plan import Battery
 from pymc_ppp.battery.reporting import report_of
 from pymc_ppp.core.options import require_level
-from pymc_ppp.design.reading import Declared
+from pymc_ppp.design.declared import Declared
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.new_data import requested

@@ -8,7 +8,7 @@ import xarray as xr
 
 from pymc_ppp.battery.held_out import exact_rows, held_out_facts
 from pymc_ppp.battery.question import Question
-from pymc_ppp.design.reading import Declared
+from pymc_ppp.design.declared import Declared
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.new_data import requested

@@ -9,7 +9,8 @@ import xarray as xr
 
 from pymc_ppp.core.options import listing, require_count
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.reading import Declared, design_of
+from pymc_ppp.design.declared import Declared
+from pymc_ppp.design.reading import design_of
 from pymc_ppp.engine.request import responses_of, seed_of
 from pymc_ppp.fit.source import open_fit
 from pymc_ppp.fit.values import Observed

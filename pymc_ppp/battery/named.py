@@ -13,8 +13,9 @@ from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.groups import ByGroup
 from pymc_ppp.checks.registry import CHECKS, proposals
 from pymc_ppp.core.tails import Array
+from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.design import Design
-from pymc_ppp.design.reading import Declared, design_of
+from pymc_ppp.design.reading import design_of
 from pymc_ppp.engine.central import at_central_draw
 from pymc_ppp.engine.discrepancy import Discrepancy
 from pymc_ppp.engine.held_out import HeldOut, require_simulated_rows

@@ -10,8 +10,9 @@ import xarray as xr
 from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.registry import battery_of, split
 from pymc_ppp.core.options import joined
+from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.design import Design
-from pymc_ppp.design.reading import Declared, design_of
+from pymc_ppp.design.reading import design_of
 from pymc_ppp.engine.response import Response
 from pymc_ppp.residuals.registry import all_sources
 from pymc_ppp.residuals.selection import selected

@@ -18,7 +18,7 @@ from pymc_ppp.battery.named import (
 )
 from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
 from pymc_ppp.core.options import require_choice, require_count
-from pymc_ppp.design.reading import Declared
+from pymc_ppp.design.declared import Declared
 from pymc_ppp.engine.averaging import Settings, average
 from pymc_ppp.engine.discrepancy import Discrepancy
 from pymc_ppp.engine.labelling import statistic_rows

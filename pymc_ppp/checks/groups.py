@@ -2,41 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations
 from typing import Self
 
 import numpy as np
-from scipy import special
 
 from pymc_ppp.checks.check import Finding, OneSided, Pivot, amount
 from pymc_ppp.checks.patches import GroupShift, GroupSpread, Shift
-from pymc_ppp.checks.pivots import no_test
+from pymc_ppp.checks.pivots import variance_analysis
 from pymc_ppp.checks.spread import centred_sizes, spread_share
-from pymc_ppp.core.tails import TINY, Array, Tails
+from pymc_ppp.core.tails import Array
 from pymc_ppp.design.patterns import GroupPattern
 from pymc_ppp.design.span import Span
 from pymc_ppp.models.protocol import Grouping
 from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source, label_text
 from pymc_ppp.results.evidence import GroupScores
-from pymc_ppp.statistics.exact import chi_square_tails
 
 MOST_SLOPES = 12  # covariates
 MOST_CROSSED = 64  # cells
-
-
-def variance_analysis(pattern: GroupPattern, removed: Array) -> Pivot:
-    """The F ratio; or χ², if too little is left to estimate the variance, which should be 1."""
-    if not len(pattern.ranks):
-        return no_test(removed)
-    squares, rank = pattern.squares(removed)[:, 0], int(pattern.ranks[0])
-    freedom = pattern.span.freedom - rank
-    if freedom <= rank:
-        return Pivot(squares / rank, partial(chi_square_tails, rank, squares))
-    value = squares / rank * freedom / np.maximum(np.vecdot(removed, removed) - squares, TINY)
-    sides = (special.fdtr, special.fdtrc)
-    return Pivot(value, lambda: Tails.continuous(*(side(rank, freedom, value) for side in sides)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,10 @@ from scipy import special
 from pymc_ppp.checks.check import Pivot
 from pymc_ppp.core.sums import blurred_tails
 from pymc_ppp.core.tails import TINY, Array, Tails
-from pymc_ppp.design.patterns import Pattern
+from pymc_ppp.design.patterns import GroupPattern, Pattern
 from pymc_ppp.design.span import Span
 from pymc_ppp.residuals.bins import Bins
+from pymc_ppp.statistics.exact import chi_square_tails
 
 MOST_WEIGHTED = 8  # columns that a weighted contrast is cleared of, at each draw
 
@@ -43,6 +44,19 @@ def pattern_tails(pattern: Pattern, removed: Array) -> Array:
 
 def pattern_test(pattern: Pattern, removed: Array) -> Pivot:
     return least(pattern_tails(pattern, removed)) if len(pattern.ranks) else no_test(removed)
+
+
+def variance_analysis(pattern: GroupPattern, removed: Array) -> Pivot:
+    """The F ratio; or χ², if too little is left to estimate the variance, which should be 1."""
+    if not len(pattern.ranks):
+        return no_test(removed)
+    squares, rank = pattern.squares(removed)[:, 0], int(pattern.ranks[0])
+    freedom = pattern.span.freedom - rank
+    if freedom <= rank:
+        return Pivot(squares / rank, partial(chi_square_tails, rank, squares))
+    value = squares / rank * freedom / np.maximum(np.vecdot(removed, removed) - squares, TINY)
+    sides = (special.fdtr, special.fdtrc)
+    return Pivot(value, lambda: Tails.continuous(*(side(rank, freedom, value) for side in sides)))
 
 
 def least(tails: Array, weights: Sequence[float] | None = None) -> Pivot:

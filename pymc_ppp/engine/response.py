@@ -1,7 +1,7 @@
 """An observed variable with everything needed to check it, and its state at a batch of draws."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -78,6 +78,8 @@ class Response:
     weights: xr.DataArray | None = None
     notes: tuple[str, ...] = ()
     """What a result should say of how its values were chosen."""
+    refused: Mapping[str, str] = field(default_factory=dict)
+    """The fit's other observed variables that can get no verdict, each with the reason."""
 
     @property
     def name(self) -> str:

@@ -97,6 +97,8 @@ class Likelihood(Traits):
     """Another observed variable feeds this one, and is held at its data."""
     predictors: Mapping[str, Array] = field(default_factory=dict)
     """Columns that feed the parameters and broadcast to ``shape``: no bounds, no indices."""
+    unread: Mapping[str, str] = field(default_factory=dict)
+    """Data that feed the parameters and give no predictor or grouping, each with the reason."""
     groupings: Mapping[str, Grouping] = field(default_factory=dict)
     """The groups that have parameters of their own, by the name that a user would give them."""
     structure: Callable[[], Structure] = Structure

@@ -5,7 +5,8 @@ from scipy import special
 
 from pymc_ppp.convex_order.merging import by_quantile
 from pymc_ppp.core.tails import TINY, Array, Tails
-from pymc_ppp.design.reading import Declared, design_of
+from pymc_ppp.design.declared import Declared
+from pymc_ppp.design.reading import design_of
 from pymc_ppp.design.span import NEGLIGIBLE, Span
 from pymc_ppp.engine.loo import valid_at_draws
 from pymc_ppp.engine.response import Response

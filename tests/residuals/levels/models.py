@@ -4,7 +4,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from pymc_ppp.design.reading import Declared, design_of
+from pymc_ppp.design.declared import Declared
+from pymc_ppp.design.reading import design_of
 from pymc_ppp.engine.request import responses_of
 from pymc_ppp.residuals.registry import sources_of
 from pymc_ppp.residuals.source import Source

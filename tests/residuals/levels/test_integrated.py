@@ -3,7 +3,8 @@ import pymc as pm
 import pytest
 from scipy import integrate, stats
 
-from pymc_ppp.design.reading import Declared, design_of
+from pymc_ppp.design.declared import Declared
+from pymc_ppp.design.reading import design_of
 from pymc_ppp.engine.request import responses_of
 from pymc_ppp.residuals.levels.integrated import IntegratedSource
 from pymc_ppp.residuals.registry import sources_of
