@@ -1,6 +1,7 @@
 """The quantile residuals themselves."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,15 @@ from pymc_ppp.core.options import listing, require_count
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.reading import design_of
+from pymc_ppp.engine.loop import BATCH_BYTES
 from pymc_ppp.engine.request import responses_of, seed_of
+from pymc_ppp.engine.response import Predictive, Response
+from pymc_ppp.fit.batch import Batch
+from pymc_ppp.fit.draws import Draws
 from pymc_ppp.fit.source import open_fit
-from pymc_ppp.fit.values import Observed
 from pymc_ppp.residuals.registry import all_sources
 from pymc_ppp.residuals.selection import observed_names, selected
-from pymc_ppp.residuals.source import label_text
+from pymc_ppp.residuals.source import Source, label_text
 
 
 def quantile_residuals(
@@ -43,8 +47,9 @@ def quantile_residuals(
     data, model, var_names, filter_vars, coords, sample_dims, random_seed
         As in :func:`check`. It needs a model.
     draws : int, optional
-        How many draws to take, evenly along the first chain, as a leading dimension ``draw``. By
-        default there is one, and no such dimension.
+        How many draws to take, up to all that the fit has, as a leading dimension ``draw``. They
+        are spread evenly over as few chains as hold them. Their labels count the fit's draws from
+        0, chain after chain. By default there is one, and no such dimension.
 
     Returns
     -------
@@ -69,7 +74,7 @@ def quantile_residuals(
         if responses[0].likelihood is None:
             raise ValueError("Quantile residuals need the likelihood. Pass model=.")
         if draws is not None:
-            require_count("draws", draws, 1, responses[0].draws.available)
+            require_count("draws", draws, 1, responses[0].draws.count)
         designs = [design_of(response, Declared()) for response in responses]
         owners, left_out = all_sources(responses, designs)
         owners = selected(owners, var_names, filter_vars)[0]
@@ -81,10 +86,7 @@ def quantile_residuals(
         for number, (source, response) in enumerate(owners.items()):
             # A first source has all of a variable's values, unless it is a column of a level.
             if None not in parts.get(source.name, ()) and not source.prior:
-                predictive = response.spread(draws or 1, source.inputs, seed + number)
-                with np.errstate(all="ignore"):
-                    z = source.at(predictive).z
-                array = _labelled(z, source.observed, predictive.batch.visits)
+                array = _residuals_of(source, response, draws or 1, seed + number)
                 parts.setdefault(source.name, {})[source.part] = array
         arrays = [_joined(own, fit.parameters.get(name)) for name, own in parts.items()]
     if not arrays:
@@ -104,11 +106,35 @@ def _joined(parts: dict[str | None, xr.DataArray], drawn: xr.DataArray | None) -
     return xr.concat(parts.values(), columns, join="outer").transpose(..., columns.name)
 
 
-def _labelled(z: Array, observed: Observed, visits: Array) -> xr.DataArray:
-    """A row that a weight repeats keeps one of its residuals."""
-    data = observed.data
-    full = np.full((len(visits), data.size), np.nan)
-    full[:, observed.present] = z
-    labels = {**data.coords, "draw": visits}
-    array = xr.DataArray(full.reshape(-1, *data.shape), labels, ("draw", *data.dims), data.name)
-    return array.isel(observed.selection)
+def _residuals_of(source: Source, response: Response, count: int, seed: int) -> xr.DataArray:
+    """At ``count`` draws. A row that a weight repeats keeps one of its residuals."""
+    assert response.likelihood is not None
+    replicator, draws, stored = response.plan(source.inputs)
+    width = max(source.width * response.variable.data.size, response.likelihood.width)
+    data, picks = source.observed.data, _evenly(count, draws)
+    z = np.full((count, data.size), np.nan)
+    done = 0
+    for chain, visits in _batches(picks, draws, max(1, BATCH_BYTES // (8 * width))):
+        values = {key: np.asarray(array.rows(chain, visits)) for key, array in stored.items()}
+        predictive = Predictive(replicator, Batch(chain, visits, values, None, seed))
+        with np.errstate(all="ignore"):
+            z[done : done + len(visits), source.observed.present] = source.at(predictive).z
+        done += len(visits)
+    labels = {**data.coords, "draw": picks}
+    array = xr.DataArray(z.reshape(-1, *data.shape), labels, ("draw", *data.dims), data.name)
+    return array.isel(source.observed.selection)
+
+
+def _evenly(count: int, draws: Draws) -> Array:
+    """Places among the draws, chain after chain, spread over as few chains as hold them."""
+    chains = math.ceil(count / draws.available)
+    return (2 * np.arange(count) + 1) * chains * draws.available // (2 * count)
+
+
+def _batches(picks: Array, draws: Draws, size: int) -> Iterator[tuple[int, Array]]:
+    """Runs of at most ``size`` of the picked draws, each with its chain."""
+    chains, visits = np.divmod(picks, draws.available)
+    for chain in np.unique(chains):
+        own = visits[chains == chain]
+        for first in range(0, len(own), size):
+            yield int(chain), own[first : first + size]

@@ -1,6 +1,7 @@
 """``quantile_residuals``, and ``Statistic(on="residuals")``."""
 
 import numpy as np
+import pymc as pm
 import pytest
 import scipy.stats as st
 import xarray as xr
@@ -51,6 +52,19 @@ def test_each_draw_has_its_own_residuals():
     found = ppp.quantile_residuals(FIT, model=normal, draws=5)["y"]
     assert found.dims == ("draw", "obs") and len(set(found["draw"].values)) == 5
     np.testing.assert_allclose(found, Z[0, found["draw"].values])
+
+
+@pytest.mark.parametrize(("rows", "draws"), [(10_000, 500), (40, 501), (40, 1300), (40, 2000)])
+def test_as_many_draws_come_as_were_asked_for(rows, draws):
+    y = np.resize(Y, rows)
+    fit = edited(FIT, observed_data=lambda _: xr.Dataset({"y": ("row", y)}))
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu") * np.ones(rows), pm.HalfNormal("sigma"), observed=y)
+    found = ppp.quantile_residuals(fit, model=model, draws=draws)["y"]
+    picks = found["draw"].values
+    assert found.shape == (draws, rows) and len(set(picks)) == draws
+    mu, sigma = (FIT.posterior[name].values.reshape(-1, 1)[picks] for name in ("mu", "sigma"))
+    np.testing.assert_allclose(found, (y - mu) / sigma)
 
 
 def test_counts_are_randomised_within_their_atoms_and_repeatably():
@@ -123,7 +137,7 @@ def test_a_series_has_no_residual_before_it_has_a_past():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({}, "Pass model="), ({"model": normal, "draws": 501}, "from 1 to 500")],
+    [({}, "Pass model="), ({"model": normal, "draws": 2001}, "from 1 to 2,000")],
 )
 def test_residuals_that_cannot_be_had_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
