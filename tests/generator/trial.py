@@ -1,0 +1,28 @@
+"""From a seed to a right model, ready to be checked."""
+
+from tests.generator.composition import recipe_of
+from tests.generator.presentation import Presentation
+from tests.generator.simulation import Simulation
+from tests.generator.writing import Written
+
+ALPHA = 0.05
+GROSS = 1e-4  # a right model's p-value is below this at most once in 10,000
+
+
+def generated(seed):
+    """``generated(seed).check()`` is the report on that seed's model."""
+    return Written(Simulation(recipe_of(seed)), Presentation.of(seed))
+
+
+def described(seed):
+    return f"seed {seed}: {recipe_of(seed)}; shown {Presentation.of(seed)}"
+
+
+def features_of(seed):
+    return recipe_of(seed).features | Presentation.of(seed).features
+
+
+def failed_checks(report):
+    """Each with its adjusted p-value, the least first."""
+    failed = sorted((own for own in report.lines if own.finding), key=lambda own: own.p_adjusted)
+    return [f"{line.statistic} of {line.variable} ({line.p_adjusted:.1e})" for line in failed]
