@@ -150,11 +150,11 @@ class Simulation:
         if response.spread_predictor:
             x = self.columns[response.spread_predictor.name][rows]
             auxiliary = auxiliary * np.exp(self.values[f"{name}_spread"] * x)
-        law = FAMILIES[response.family].law(self._linear_predictor(response, rows), auxiliary)
+        law = FAMILIES[response.family].law(self.linear_predictor(response, rows), auxiliary)
         self.values[name][rows] = law.draw(self.rng, len(rows))
         self.log_densities[name][rows] = law.log_density(self.values[name][rows])
 
-    def _linear_predictor(self, response, rows):
+    def linear_predictor(self, response, rows):
         name, values = response.name, self.values
         eta = np.full(len(rows), values[f"{name}_intercept"])
         for predictor in response.predictors:

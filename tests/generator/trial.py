@@ -7,6 +7,7 @@ from tests.generator.writing import Written
 
 ALPHA = 0.05
 GROSS = 1e-4  # a right model's p-value is below this at most once in 10,000
+SEEDS_WITH_EVERY_FEATURE = 300
 
 
 def generated(seed):
@@ -20,6 +21,14 @@ def described(seed):
 
 def features_of(seed):
     return recipe_of(seed).features | Presentation.of(seed).features
+
+
+def covering_seeds():
+    """The first seed that has each feature. They are chosen by their recipes alone."""
+    first = {}
+    for seed in range(SEEDS_WITH_EVERY_FEATURE):
+        first = dict.fromkeys(features_of(seed), seed) | first
+    return sorted(set(first.values()))
 
 
 def failed_checks(report):

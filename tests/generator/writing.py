@@ -14,7 +14,7 @@ from pymc.exceptions import ImputationWarning
 import pymc_ppp as ppp
 from tests.generator import pymc_laws
 from tests.generator.families import FAMILIES
-from tests.models.fits import fit_of
+from tests.models.fits import fit_of, labelled
 
 FIRST_DAY = pd.Timestamp("2021-03-01")
 ORIGIN = 500  # of time and space in other units, in the old ones
@@ -33,13 +33,14 @@ class Written:
         order = presentation.row_order(simulation)
         self.rows = {own.name: order[simulation.rows_of(own)[order]] for own in recipe.responses}
         self.draw = {}
+        self.with_gaps = {}  # the values of each response that has NaN among them
         self.factors = {}  # by which each parameter's values were multiplied
         with pm.Model(coords=self._coords()) as self.model, warnings.catch_warnings():
             warnings.simplefilter("ignore", ImputationWarning)
+            warnings.filterwarnings("ignore", "invalid value encountered in cast")  # counts' gaps
             for response in presentation.declared(recipe.responses):
                 self._response(response)
-        one_draw = {name: [value] for name, value in self.draw.items()}
-        self.fit = xr.DataTree.from_dict(fit_of(self.model, **one_draw).groups)
+        self.fit = self._fit()
         self.arguments = self._arguments()
 
     def check(self):
@@ -49,6 +50,15 @@ class Written:
     def name_for(self, stem, response):
         """Responses on the same rows share their dimension and their columns."""
         return stem if response.units == "all" else f"{stem}_of_{response.name}"
+
+    def _fit(self):
+        groups = fit_of(self.model, **{name: [value] for name, value in self.draw.items()}).groups
+        # A real fit shows where its gaps are, as those values move from draw to draw. One draw
+        # cannot where values recur, so there the data are stored with their gaps too.
+        for name, values in self.with_gaps.items():
+            if not FAMILIES[self.recipe.response(name).family].continuous:
+                groups["observed_data"][name] = labelled(self.model, name, values)
+        return xr.DataTree.from_dict(groups)
 
     def _coords(self):
         sizes = self.recipe.layout.sizes
@@ -166,7 +176,8 @@ class Written:
         if not gaps.any():
             return values
         self.draw |= {name: values, f"{name}_unobserved": values[gaps]}
-        return np.where(gaps, np.nan, values)
+        self.with_gaps[name] = np.where(gaps, np.nan, values)
+        return self.with_gaps[name]
 
     def _slope_term(self, predictor, response):
         column, factor = self._column(predictor, response)
