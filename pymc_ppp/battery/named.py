@@ -167,8 +167,12 @@ def _scorer(text: str, response: Response, strata: Strata, declared: Declared) -
 
 
 def _find(text: str, source: Source, kinds: list[type[Check]]) -> list[Check]:
-    checks = proposals(source, kinds)
-    return [check for check in checks if text in (check.label, check.labelled(check.against))][:1]
+    for check in proposals(source, kinds):
+        if text in (check.label, check.labelled(check.against)):
+            if check.obstacle:
+                raise ValueError(f"A right model could fail {text!r}, {check.obstacle}.")
+            return [check]
+    return []
 
 
 def _stratified(text: str, source: Source, kinds: list[type[Check]], strata: Strata) -> Scorer:
@@ -194,8 +198,8 @@ def _designs(against: str | None, response: Response, declared: Declared) -> Ite
         covariates = [name for name in names[:count] if name not in design.covariates]
         by = [name for name in names[count:] if name not in design.groupings]
         added = design_of(response, replace(declared, covariates=covariates, by=by or declared.by))
-        if added.left_out != design.left_out or set(names) & set(response.lags):
-            raise ValueError(f"Every model would fail against {added.left_out[-1]}.")
+        for name in (name for name in names if name in added.left_out):
+            raise ValueError(f"Cannot check against {name}, {added.left_out[name]}.")
         yield _led_by(added, names)
 
 

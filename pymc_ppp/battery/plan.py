@@ -1,15 +1,16 @@
-"""Which checks run, and each one's share of α. The response's values play no part."""
+"""Which checks run, and each one's share of α. The response can only withhold a check."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import xarray as xr
 
+from pymc_ppp.battery.ledger import NOTHING_TO_ASK, ledger_of
 from pymc_ppp.checks.check import Check
-from pymc_ppp.checks.registry import battery_of, split
-from pymc_ppp.core.options import joined
+from pymc_ppp.checks.registry import shares_of, split
+from pymc_ppp.core.entries import Entry, unchecked
 from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.reading import design_of
@@ -28,8 +29,8 @@ class Battery:
     owners: Mapping[Source, Response]
     """Each source, with the response whose draws it reads."""
     shares: Mapping[Check, float]
-    unchecked: Sequence[str]
-    """The parts of the model that got no check, each with its reason."""
+    ledger: Sequence[Entry]
+    """Each part of the model, and what could be asked of it: checked, or with a reason."""
 
     @classmethod
     def of(
@@ -41,22 +42,28 @@ class Battery:
         filter_vars: str | None,
     ) -> "Battery":
         designs = [design_of(response, declared) for response in responses]
-        owners, unchecked = all_sources(responses, designs)
+        owners, sourceless = all_sources(responses, designs)
         owners, left_out = selected(owners, var_names, filter_vars)
-        unchecked += [f"{joined(left_out)}, which var_names leaves out"] if left_out else []
-        families = {
-            check: share for source in owners for check, share in battery_of(source).items()
-        }
+        sourceless += [unchecked(name, "which var_names leaves out") for name in left_out]
+        proposed = _with_distinct_labels(owners)
+        families = {check: share for check, share in proposed.items() if share}
+
         counted = [response for source, response in owners.items() if source.counted]
         replicates = min((own.draws.count * repeats_of(own) for own in counted), default=1)
-        if dropped := _out_of_reach(split(families), replicates, alpha):
-            labels = joined(check.label for check in dropped)
-            unchecked.append(f"{labels}, which need more than {replicates:,} replicates")
-        shares = split({check: share for check, share in families.items() if check not in dropped})
-        if not (total := sum(shares.values())):
+        too_many = _out_of_reach(split(families), replicates, alpha)
+        shares = split({check: share for check, share in families.items() if check not in too_many})
+
+        reasons = {
+            check: check.obstacle if check in shares else NOTHING_TO_ASK for check in proposed
+        }
+        reasons |= dict.fromkeys(too_many, f"which would need more than {replicates:,} replicates")
+        # The response's values can cause an obstacle, so the others must not gain that share.
+        total = sum(shares.values())
+        shares = {check: share / total for check, share in shares.items() if not reasons[check]}
+        if not shares:
             raise ValueError("There are too few observations for any check. Use pointwise.")
-        shares = {check: share / total for check, share in shares.items()}
-        return cls(responses, designs, owners, shares, unchecked)
+        ledger = ledger_of(responses, designs, owners, reasons, sourceless)
+        return cls(responses, designs, owners, shares, ledger)
 
     @property
     def counted(self) -> bool:
@@ -88,6 +95,17 @@ def corrected(check: Check, variables: Mapping[str, xr.Dataset]) -> float:
 def repeats_of(response: Response) -> int:
     """How many replicates each draw gives, where they are counted."""
     return 1 if response.likelihood is None else -(-FEWEST_REPLICATES // response.draws.count)
+
+
+def _with_distinct_labels(sources: Iterable[Source]) -> dict[Check, float]:
+    """The sources' checks and their families' shares. No two of a variable have one label."""
+    shares, seen = {}, Counter[tuple[str, str]]()
+    for source in sources:
+        for check, share in shares_of(source).items():
+            key = source.name, check.label
+            seen[key] += share > 0
+            shares[replace(check, number=seen[key]) if seen[key] > 1 else check] = share
+    return shares
 
 
 def _out_of_reach(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.battery.coverage import examined, unexamined
+from pymc_ppp.battery.ledger import examined, unexamined
 from pymc_ppp.battery.plan import Battery, Scores, corrected
 from pymc_ppp.battery.ranking import Diagnosis, across_parts, diagnoses, precedence
 from pymc_ppp.checks.check import Check
@@ -44,8 +44,8 @@ def report_of(battery: Battery, scores: Scores, checks: PValues, alpha: float, s
         residuals=tables,
         notes=(PRIOR_CHECK,) if first.fit.is_prior else (NO_MODEL,) if no_model else (),
         evidence={str(number): shown for number, shown in enumerate(evidence) if shown},
-        examined=examined(list(shares)),
-        unexamined=tuple(dict.fromkeys(unexamined(battery))),
+        examined=examined(battery.ledger, battery.owners),
+        unexamined=unexamined(battery.ledger, battery.responses),
         observations=sum(design.size for design in battery.designs),
         latent=tuple(name for name in scores.variables if name not in first.fit.observed),
     )

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy import special
 
-from pymc_ppp.checks.check import Check
+from pymc_ppp.checks.check import FITTED, LAGGED, TOO_FEW, Check, Subject
 from pymc_ppp.checks.pivots import f_tails
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import ranked_cells, standardised
@@ -35,6 +35,14 @@ class Against(Check):
             yield cls(source)
         yield from (cls(source, name) for name in source.design.covariates)
 
+    @classmethod
+    def why_not(cls, source: Source, subject: Subject) -> str:
+        return LAGGED if subject == (FITTED,) else TOO_FEW
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [(self.along,)]
+
     @property
     def varies(self) -> bool:
         if self.against is None:
@@ -43,7 +51,7 @@ class Against(Check):
 
     @property
     def along(self) -> str:
-        return self.against or "the fitted value"
+        return self.against or FITTED
 
     def x(self, residuals: Residuals) -> Array:
         """As (1 or draws, values), free of units."""

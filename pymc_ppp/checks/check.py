@@ -1,14 +1,22 @@
 """What every check is."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 from pymc_ppp.checks.patches import Patch
 from pymc_ppp.core.tails import TINY, Array, Tails
 from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source, Topic
 from pymc_ppp.results.evidence import Evidence
+
+FITTED = "the fitted value"
+LAGGED = "as earlier responses shape the law of later ones"
+NEEDS_RESIDUALS = "as that needs the model's residuals"
+TOO_FEW = "as there are too few values"
+
+Subject: TypeAlias = tuple[str, ...]
+"""The parts of the design that a question is about. With none, it is about the values alone."""
 
 
 class Pivot(NamedTuple):
@@ -35,8 +43,13 @@ class Check:
     against: str | None = None
     """What the residuals are compared with. It stands in brackets in the label."""
 
+    number: int = field(default=1, kw_only=True)
+    """Above 1 if earlier checks of its variable have the same label, as users' names can cause."""
+
     name: ClassVar[str]
     topic: ClassVar[Topic]
+    question: ClassVar[str]
+    """Which of the ledger's questions it answers. Unless a class says otherwise, its topic."""
     needs: ClassVar[str] = "more values"
     """What a source must have, for the error when it is asked for by name."""
     fewest: ClassVar[int] = 3  # values
@@ -47,15 +60,33 @@ class Check:
     by_name: ClassVar[bool] = True
     """It is a statistic for ``pvalue`` too."""
 
+    def __init_subclass__(cls) -> None:
+        if "topic" in vars(cls) and "question" not in vars(cls):
+            cls.question = cls.topic
+
     @classmethod
     def propose(cls, source: Source) -> Iterator[Self]:
         """Each that can be computed. This goes by the design, and never by the data."""
         yield cls(source)
 
     @classmethod
-    def omitted(cls, source: Source) -> Iterator[str]:
-        """What it passed over, such as the covariates beyond a limit."""
-        return iter(())
+    def why_not(cls, source: Source, subject: Subject) -> str:
+        """For the ledger: why it proposed nothing on a subject, such as one beyond a limit."""
+        return TOO_FEW
+
+    @property
+    def subjects(self) -> list[Subject]:
+        """What it answers its question about."""
+        if self.topic in ("time", "space"):
+            return [(self.topic,)]
+        return [() if self.against is None else (self.against,)]
+
+    @property
+    def obstacle(self) -> str:
+        """Why it must not run, since a right model might fail it. Empty if it may."""
+        withheld = self.source.design.withheld
+        names = (name for subject in self.subjects for name in subject)
+        return next((withheld[name] for name in names if name in withheld), "")
 
     @property
     def share(self) -> float:
@@ -109,7 +140,8 @@ class Check:
 
     def labelled(self, against: str | None) -> str:
         part = "" if self.source.part is None else f"@{self.source.part}"
-        return self.name + ("" if against is None else f"[{against}]") + part
+        number = "" if self.number == 1 else f" ({self.number})"
+        return self.name + ("" if against is None else f"[{against}]") + part + number
 
     def cure(self, fault: str, default: str, **names: object) -> str:
         """The source's own advice for a fault if it has any, with ``{x}`` and such filled in."""

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from pymc_ppp.checks.check import Check, Finding, Pivot
+from pymc_ppp.checks.check import Check, Finding, Pivot, Subject
 from pymc_ppp.checks.patches import Intervals
 from pymc_ppp.core.tails import TINY, Array, Tails
 from pymc_ppp.residuals.joint import VectorSource
@@ -26,6 +26,7 @@ class Correlation(Check):
     source: VectorSource
     pairs: tuple[tuple[int, int], ...] = ()
     name, topic, share = "correlation", "dependence", 1.0
+    question = "correlation"
     needs = "two parts of a vector, as in 'correlation[a:b]'"
 
     @classmethod
@@ -39,6 +40,10 @@ class Correlation(Check):
             return
         for a, b in pairs:
             yield cls(source, f"{source.parts[a]}:{source.parts[b]}", ((a, b),))
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [()]
 
     @property
     def upper(self) -> float:

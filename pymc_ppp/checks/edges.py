@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from pymc_ppp.checks.check import Finding, OneSided, Pivot
+from pymc_ppp.checks.check import Finding, OneSided, Pivot, Subject
 from pymc_ppp.checks.frequencies import against_expected, odds_of
 from pymc_ppp.checks.pivots import least
 from pymc_ppp.core.sums import count_tails
@@ -25,6 +25,10 @@ class EdgePile(OneSided):
     @classmethod
     def propose(cls, source: Source) -> Iterator[Self]:
         yield from (cls(source, end) for end in source.edges)
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [()]
 
     def _at_edge(self, residuals: LawResiduals) -> tuple[Array, Array]:
         """Which values are on the edge, and the chance of each to be."""

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from pymc_ppp.checks.check import Check, Finding, OneSided, Pivot
+from pymc_ppp.checks.check import LAGGED, NEEDS_RESIDUALS, Check, Finding, OneSided, Pivot, Subject
 from pymc_ppp.checks.patches import Both, ExtraZeros, Odds
 from pymc_ppp.checks.pivots import contrast_of, least, sum_test
 from pymc_ppp.core.sums import BLURRED_RESOLUTION
@@ -25,6 +25,10 @@ MOST_COVARIATES = 6
 @dataclass(frozen=True, eq=False)
 class _OfZeros(Check):
     topic, countable, summed, resolution = "frequencies", False, True, BLURRED_RESOLUTION
+
+    @classmethod
+    def why_not(cls, source: Source, subject: Subject) -> str:
+        return why_no_sums(source)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +72,7 @@ class ExcessZeros(_OfZeros):
 class ZerosTrend(_OfZeros):
     """Zeros that go with a covariate otherwise than the model's do."""
 
+    question = "zeros"
     name, needs = "zeros_trend", "a likelihood with a mass at zero, and a covariate in brackets"
 
     @classmethod
@@ -78,9 +83,10 @@ class ZerosTrend(_OfZeros):
             )
 
     @classmethod
-    def omitted(cls, source: Source) -> Iterator[str]:
-        if source.zeros and len(source.design.covariates) > MOST_COVARIATES:
-            yield f"zeros against any but the first {MOST_COVARIATES} covariates"
+    def why_not(cls, source: Source, subject: Subject) -> str:
+        if source.zeros:
+            return f"as only the first {MOST_COVARIATES} covariates get that check"
+        return super().why_not(source, subject)
 
     @property
     def share(self) -> float:
@@ -150,6 +156,13 @@ class CountFrequencies(OneSided):
         neighbours = Both(odds_of(residuals, value - 1), odds_of(residuals, value + 1))
         evidence, patch = frequencies_of(residuals), Both(odds_of(residuals, value), neighbours)
         return Finding(f"the count {value} has the wrong frequency, {seen}", cure, evidence, patch)
+
+
+def why_no_sums(source: Source) -> str:
+    """For the ledger: why the counts of single values have no known law."""
+    if source.counted:
+        return NEEDS_RESIDUALS
+    return LAGGED if source.design.lagged else "as the likelihood gives those counts no known law"
 
 
 def _rarity(chance: Array) -> Array:

@@ -6,21 +6,52 @@ from itertools import combinations
 from typing import Self
 
 import numpy as np
+from scipy import special
 
-from pymc_ppp.checks.check import Finding, OneSided, Pivot, amount
+from pymc_ppp.checks.check import Finding, OneSided, Pivot, Subject, amount
 from pymc_ppp.checks.patches import GroupShift, GroupSpread, Shift
-from pymc_ppp.checks.pivots import variance_analysis
+from pymc_ppp.checks.pivots import no_test, variance_analysis
 from pymc_ppp.checks.spread import centred_sizes, spread_share
-from pymc_ppp.core.tails import Array
-from pymc_ppp.design.patterns import GroupPattern
-from pymc_ppp.design.span import Span
+from pymc_ppp.core.tails import TINY, Array, Tails
+from pymc_ppp.design.design import MOST_DUMMIES, Design
+from pymc_ppp.design.patterns import CellPattern, GroupPattern
+from pymc_ppp.design.span import Span, group_sums
 from pymc_ppp.models.protocol import Grouping
 from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source, label_text
 from pymc_ppp.results.evidence import GroupScores
 
 MOST_SLOPES = 12  # covariates
-MOST_CROSSED = 64  # cells
+MOST_CROSSED = 12  # groupings
+
+
+def pairs_test(codes: Array, scores: Array) -> Pivot:
+    """Whether the (draws, values) scores of one group go together, by the products of their pairs.
+
+    Each product has mean 0 even if the later row exists, or has its predictors, because of the
+    earlier one's response. A group's mean does not, so an F ratio would fail a right model. The
+    groups' sums of products are independent and skewed to the right, so this t test of their mean
+    errs on the safe side.
+    """
+    scores, codes = scores[:, codes >= 0], codes[codes >= 0]
+    paired = np.bincount(codes) > 1
+    sums, squares = (group_sums(x, codes, len(paired))[:, paired] for x in (scores, scores**2))
+    products, count = sums**2 - squares, np.count_nonzero(paired)
+    if count < 2:
+        return no_test(scores)
+    value = products.mean(axis=1) * np.sqrt(count) / products.std(axis=1, ddof=1).clip(min=TINY)
+    return Pivot(
+        value,
+        lambda: Tails.continuous(special.stdtr(count - 1, value), special.stdtr(count - 1, -value)),
+    )
+
+
+def dropout_obstacle(design: Design, *groupings: str) -> str:
+    """Why these groupings' cells cannot be compared; empty if they can."""
+    for name in groupings:
+        if name in design.dropout:
+            return f"as how many rows each {name} has depends on its responses"
+    return ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +71,19 @@ class ByGroup(OneSided):
     def grouping(self) -> Grouping:
         return self.source.design.groupings[str(self.against)]
 
+    @property
+    def obstacle(self) -> str:
+        """Stored replicates keep the data's rows, so they cannot show what dropout does."""
+        return (
+            dropout_obstacle(self.source.design, str(self.against)) if self.source.counted else ""
+        )
+
+    def test(self, span: Span, removed: Array) -> Pivot:
+        """Of whether the groups differ in these values, from which the span was removed."""
+        if self.against in self.source.design.dropout:
+            return pairs_test(self.grouping.codes, removed)
+        return variance_analysis(self.pattern(span), removed)
+
     def pattern(self, span: Span) -> GroupPattern:
         key = ("groups", self.against, span)
         return self.source.design.derived(key, lambda: GroupPattern(span, self.grouping.codes))
@@ -56,7 +100,7 @@ def worst_of(
 
 @dataclass(frozen=True, eq=False)
 class GroupMeans(ByGroup):
-    name = "group_means"
+    name, question = "group_means", "group means"
 
     @property
     def family(self) -> object:
@@ -76,7 +120,7 @@ class GroupMeans(ByGroup):
         return self.pattern(design.constant if self.source.counted else design.span_with(None))
 
     def score(self, residuals: Residuals) -> Pivot:
-        return variance_analysis(self._pattern, residuals.removed(self._pattern.span))
+        return self.test(self._pattern.span, residuals.removed(self._pattern.span))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         name, codes = str(self.against), self.grouping.codes
@@ -99,16 +143,14 @@ def offset(among: Array, residuals: Residuals) -> str:
 
 @dataclass(frozen=True, eq=False)
 class GroupSpreads(ByGroup):
-    name = "group_spreads"
+    name, question = "group_spreads", "group spreads"
 
     @property
     def share(self) -> float:
         return spread_share(self.source, 0.6)
 
     def score(self, residuals: Residuals) -> Pivot:
-        return variance_analysis(
-            self.pattern(self.source.design.constant), centred_sizes(residuals)
-        )
+        return self.test(self.source.design.constant, centred_sizes(residuals))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         name, codes, z = str(self.against), self.grouping.codes, residuals.errors
@@ -128,7 +170,7 @@ class GroupSlopes(OneSided):
 
     covariate: str = ""
     grouping: str = ""
-    name, topic, fewest = "group_slopes", "groups", 8
+    name, topic, question, fewest = "group_slopes", "groups", "slopes", 8
     needs = "a covariate and a grouping, as in 'group_slopes[x|county]'"
 
     @classmethod
@@ -139,9 +181,19 @@ class GroupSlopes(OneSided):
                     yield cls(source, f"{x}|{grouping}", x, grouping)
 
     @classmethod
-    def omitted(cls, source: Source) -> Iterator[str]:
-        if source.design.groupings and len(source.design.covariates) > MOST_SLOPES:
-            yield f"varying slopes of any but the first {MOST_SLOPES} covariates"
+    def why_not(cls, source: Source, subject: Subject) -> str:
+        if len(source.design.groupings[subject[1]].labels) > source.size / 2:
+            return "as most groups have a single value"
+        return f"as only the first {MOST_SLOPES} covariates get that check"
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [(self.covariate, self.grouping)]
+
+    @property
+    def obstacle(self) -> str:
+        dropout = dropout_obstacle(self.source.design, self.grouping) if self.source.counted else ""
+        return dropout or super().obstacle
 
     @property
     def share(self) -> float:
@@ -158,10 +210,15 @@ class GroupSlopes(OneSided):
         design = self.source.design
         span, codes = design.span_with(self.grouping), design.groupings[self.grouping].codes
         return design.derived(
-            ("slopes", self.against), lambda: GroupPattern(span, codes, self._within())
+            ("slopes", self.covariate, self.grouping),
+            lambda: GroupPattern(span, codes, self._within()),
         )
 
     def score(self, residuals: Residuals) -> Pivot:
+        design = self.source.design
+        if self.covariate in design.feedback or self.grouping in design.dropout:
+            scores = design.standardised(self.covariate) * residuals.removed(design.span)
+            return pairs_test(design.groupings[self.grouping].codes, scores)
         return variance_analysis(self._pattern, residuals.removed(self._pattern.span))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
@@ -182,50 +239,83 @@ class GroupSlopes(OneSided):
 
 @dataclass(frozen=True, eq=False)
 class CrossedMeans(OneSided):
-    """The interaction of two small groupings."""
+    """The interaction of two crossed groupings, however many their cells."""
 
     pair: tuple[str, str] = ("", "")
-    name, topic, fewest = "interaction", "groups", 8
+
+    name, topic, question, fewest = "interaction", "groups", "crossed", 8
 
     @classmethod
     def propose(cls, source: Source) -> Iterator[Self]:
-        counts = {name: len(labels) for name, (_, labels) in source.design.groupings.items()}
-        for first, second in combinations(list(counts)[:MOST_SLOPES], 2):
-            if counts[first] * counts[second] <= min(MOST_CROSSED, source.size / 2):
-                yield cls(source, f"{first}:{second}", (first, second))
+        design = source.design
+        for pair in combinations(list(design.groupings)[:MOST_CROSSED], 2):
+            if design.are_crossed(*pair):
+                check = cls(source, ":".join(pair), pair)
+                # As many values must be left to estimate the variance as the interaction takes.
+                if 2 * check._pattern.ranks.sum() < check._pattern.span.freedom:
+                    yield check
+
+    @classmethod
+    def why_not(cls, source: Source, subject: Subject) -> str:
+        if not set(subject) <= set(list(source.design.groupings)[:MOST_CROSSED]):
+            return f"as only the first {MOST_CROSSED} groupings are paired"
+        return "as too few of their cells hold several values"
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [self.pair]
+
+    @property
+    def obstacle(self) -> str:
+        return dropout_obstacle(self.source.design, *self.pair)
 
     @property
     def share(self) -> float:
         return 0.8 if len(self._pattern.ranks) else 0
 
-    def _cells(self) -> Grouping:
-        first, second = (self.source.design.groupings[name] for name in self.pair)
-        labels = [f"{label_text(a)}, {label_text(b)}" for a in first.labels for b in second.labels]
-        codes = first.codes * len(second.labels) + second.codes
-        return Grouping(
-            np.where((first.codes < 0) | (second.codes < 0), -1, codes), np.array(labels)
-        )
+    @property
+    def _cells(self) -> tuple[Array, Array]:
+        """Each value's cell, and one value of each cell. A missing label is a group of its own."""
+
+        def build() -> tuple[Array, Array]:
+            first, second = (self.source.design.groupings[name] for name in self.pair)
+            keys = (first.codes + 1).astype(np.int64) * (len(second.labels) + 1) + second.codes
+            _, members, cells = np.unique(keys, return_index=True, return_inverse=True)
+            return cells, members
+
+        return self.source.design.derived(("cells of", self.pair), build)
 
     @property
-    def _pattern(self) -> GroupPattern:
+    def _pattern(self) -> CellPattern:
         design = self.source.design
 
-        def build() -> GroupPattern:
-            groupings = (design.groupings[name] for name in self.pair)
-            dummies = [codes == k for codes, labels in groupings for k in range(1, len(labels))]
-            span = Span(design.size, [*design.span_with(None).basis, *dummies])
-            return GroupPattern(span, self._cells().codes)
+        def build() -> CellPattern:
+            larger, smaller = (design.groupings[name] for name in design.larger_first(*self.pair))
+            # Dummies for very many groups would not fit in memory. Their means then stay in the
+            # pattern, which costs a little power.
+            count = len(smaller.labels) if len(smaller.labels) <= MOST_DUMMIES else 0
+            dummies = [smaller.codes == code for code in range(count)]
+            span = Span(design.size, [*design.span_with(None).basis, *dummies], larger.codes)
+            return CellPattern(span, self._cells[0])
 
-        return design.derived(("crossed", self.against), build)
+        return design.derived(("interaction of", self.pair), build)
 
     def score(self, residuals: Residuals) -> Pivot:
         return variance_analysis(self._pattern, residuals.removed(self._pattern.span))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
-        (first, second), cells, pattern = self.pair, self._cells(), self._pattern
+        (first, second), (cells, members), pattern = self.pair, self._cells, self._pattern
+        names = [_labels(self.source.design.groupings[name], members) for name in self.pair]
+        grouping = Grouping(cells, np.array([f"{a}, {b}" for a, b in zip(*names, strict=True)]))
         removed = residuals.removed(pattern.span)
-        worst, label, evidence = worst_of(str(self.against), "mean", cells, pattern.scores(removed))
+        scores = group_sums(removed, cells, len(members)) / np.sqrt(np.bincount(cells))
+        worst, label, evidence = worst_of(str(self.against), "mean", grouping, scores)
         fault = f"the effect of {first} differs by {second}, most of all in {label}, which is "
         cure = self.cure("interaction", "add their interaction, {x}:{w}", x=first, w=second)
         patch = Shift(pattern.part(removed[0]), pattern.ranks[0])
-        return Finding(fault + offset(cells.codes == worst, residuals), cure, evidence, patch)
+        return Finding(fault + offset(cells == worst, residuals), cure, evidence, patch)
+
+
+def _labels(grouping: Grouping, rows: Array) -> list[str]:
+    codes = grouping.codes[rows]
+    return [label_text(grouping.labels[code]) if code >= 0 else "no label" for code in codes]

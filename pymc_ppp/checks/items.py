@@ -1,17 +1,20 @@
 """Two crossed groupings, such as persons and items. The one with fewer groups is the items."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import combinations
 from typing import Self
 
 import numpy as np
 from scipy import special
 
-from pymc_ppp.checks.check import Finding, OneSided, Pivot
+from pymc_ppp.checks.check import Finding, OneSided, Pivot, Subject
+from pymc_ppp.checks.groups import dropout_obstacle
 from pymc_ppp.checks.patches import Shift
 from pymc_ppp.checks.pivots import least
 from pymc_ppp.core.tails import TINY, Array, Tails
+from pymc_ppp.design.design import Design
 from pymc_ppp.design.span import group_sums
 from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source, label_text
@@ -22,39 +25,62 @@ FEWEST_PERSONS = 10
 SPARSEST = 0.2  # of the table's cells are filled
 
 
+def _is_table(design: Design, persons: str, items: str) -> bool:
+    """Whether enough persons each meet several of a few items."""
+    (rows, many), (columns, few) = design.groupings[persons], design.groupings[items]
+    if not 3 <= len(few) <= MOST_ITEMS or len(many) < FEWEST_PERSONS:
+        return False
+    filled = len(np.unique(rows * len(few) + columns))
+    return filled >= max(SPARSEST * len(few), 2) * len(many)
+
+
 @dataclass(frozen=True, eq=False)
 class _OfItems(OneSided):
     persons: str = ""
+    items: str = ""
     topic, countable, needs = "dependence", False, "a model with two crossed groupings"
+
+    question = "items"
 
     @classmethod
     def propose(cls, source: Source) -> Iterator[Self]:
         design = source.design
         names = [name for name in design.groupings if name in design.modelled]
-        for persons, items in permutations(names, 2):
-            (rows, many), (columns, few) = design.groupings[persons], design.groupings[items]
-            is_ordered = (len(many), items) > (len(few), persons)
-            if is_ordered and 3 <= len(few) <= MOST_ITEMS and len(many) >= FEWEST_PERSONS:
-                filled = len(np.unique(rows * len(few) + columns))
-                if filled >= max(SPARSEST * len(few), 2) * len(many):
-                    yield cls(source, items, persons)
+        pairs = [design.larger_first(*pair) for pair in combinations(names, 2)]
+        tables = [(persons, items) for persons, items in pairs if _is_table(design, persons, items)]
+        partners = Counter(items for _, items in tables)
+        for persons, items in tables:
+            against = items if partners[items] == 1 else f"{items}|{persons}"
+            yield cls(source, against, persons, items)
+
+    @classmethod
+    def why_not(cls, source: Source, subject: Subject) -> str:
+        return f"as that needs at most {MOST_ITEMS} items, in a table that is {SPARSEST:.0%} filled"
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [(self.items, self.persons)]
+
+    @property
+    def obstacle(self) -> str:
+        return dropout_obstacle(self.source.design, self.persons, self.items)
 
     @property
     def labels(self) -> Array:
-        return self.source.design.groupings[str(self.against)].labels
+        return self.source.design.groupings[self.items].labels
 
     @property
     def cells(self) -> tuple[Array, Array]:
         """Each value's flat cell, with one more for those in none; and the table of counts."""
 
         def build() -> tuple[Array, Array]:
-            (rows, many), (columns, few) = (groupings[str(x)] for x in (self.persons, self.against))
+            (rows, many), (columns, few) = (groupings[x] for x in (self.persons, self.items))
             size = len(many) * len(few)
             cells = np.where((rows < 0) | (columns < 0), size, rows * len(few) + columns)
             return cells, np.bincount(cells, minlength=size)[:size].reshape(len(many), -1)
 
         groupings = self.source.design.groupings
-        return self.source.design.derived(("table", self.persons, self.against), build)
+        return self.source.design.derived(("table", self.persons, self.items), build)
 
     def table(self, values: Array) -> Array:
         """(draws, persons, items) sums, over the root of their counts. An empty cell has 0."""
@@ -101,7 +127,7 @@ class ItemSlopes(_OfItems):
         return least(2 * special.ndtr(-np.abs(self._scores(residuals))))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
-        scores, items = self._scores(residuals).mean(axis=0), str(self.against)
+        scores, items = self._scores(residuals).mean(axis=0), self.items
         worst = int(np.abs(scores).argmax())
         fault = (
             f"{items} {label_text(self.labels[worst])} follows the effects of {self.persons} "
@@ -142,7 +168,7 @@ class ItemDependence(_OfItems):
         return Pivot(value, lambda: Tails.continuous(1 - above, above))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
-        (cosines, counts), items = self._cosines(residuals), str(self.against)
+        (cosines, counts), items = self._cosines(residuals), self.items
         worst = int(np.abs(cosines.mean(axis=0) * np.sqrt(counts)).argmax())
         pair = [int(index[worst]) for index in np.triu_indices(len(self.labels), 1)]
         first, second = (f"{items} {label_text(self.labels[item])}" for item in pair)

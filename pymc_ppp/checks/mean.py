@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from pymc_ppp.checks.against import Against, fitted_pattern, fitted_tails
-from pymc_ppp.checks.check import Check, Finding, Pivot, amount
+from pymc_ppp.checks.check import Check, Finding, Pivot, Subject, amount
 from pymc_ppp.checks.moments import HELD_BACK
 from pymc_ppp.checks.patches import Shift
 from pymc_ppp.checks.pivots import (
@@ -204,6 +204,7 @@ class Interaction(Contrast):
     """The product of two covariates."""
 
     pair: tuple[str, str] = ("", "")
+    question = "interactions"
     name, fewest, needs = "interaction", 8, "two numeric covariates, as in 'interaction[x:w]'"
 
     @classmethod
@@ -212,9 +213,12 @@ class Interaction(Contrast):
             yield cls(source, ":".join(pair), pair)
 
     @classmethod
-    def omitted(cls, source: Source) -> Iterator[str]:
-        if len(source.design.covariates) > MOST_INTERACTING:
-            yield f"interactions of any but the first {MOST_INTERACTING} covariates"
+    def why_not(cls, source: Source, subject: Subject) -> str:
+        return f"as only the first {MOST_INTERACTING} covariates are paired"
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [(name,) for name in self.pair]
 
     @property
     def share(self) -> float:

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 import scipy
 
-from pymc_ppp.checks.check import Check, Finding, Pivot
+from pymc_ppp.checks.check import Check, Finding, Pivot, Subject
+from pymc_ppp.checks.frequencies import why_no_sums
 from pymc_ppp.checks.patches import Intervals
 from pymc_ppp.checks.pivots import sum_test
 from pymc_ppp.core.sums import BLURRED_RESOLUTION
@@ -29,6 +30,7 @@ class ProportionalOdds(Check):
     cut: int = 0
     """The highest category below it."""
     name, topic, share, fewest = "proportional_odds", "spread", 1.5, 12
+    question = "odds"
     summed, resolution = True, BLURRED_RESOLUTION
     needs = "ordered categories, a covariate and a cutpoint, as in 'proportional_odds[x|0]'"
 
@@ -43,9 +45,16 @@ class ProportionalOdds(Check):
                 yield cls(source, f"{name}|{cut}", name, cut)
 
     @classmethod
-    def omitted(cls, source: Source) -> Iterator[str]:
-        if source.kind == "ordered" and len(source.design.covariates) > MOST_COVARIATES:
-            yield f"proportional odds in any but the first {MOST_COVARIATES} covariates"
+    def why_not(cls, source: Source, subject: Subject) -> str:
+        if (source.support_size or 0) > MOST_BINS:
+            return f"as there are over {MOST_BINS} categories"
+        if source.binned:
+            return f"as only the first {MOST_COVARIATES} covariates get that check"
+        return why_no_sums(source)
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [(self.covariate,)]
 
     def score(self, residuals: Residuals) -> Pivot:
         assert isinstance(residuals, LawResiduals)

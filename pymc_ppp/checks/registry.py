@@ -42,12 +42,12 @@ def proposals(source: Source, kinds: Iterable[type[Check]]) -> Iterator[Check]:
             yield from kind.propose(source)
 
 
-def battery_of(source: Source) -> dict[Check, float]:
-    """The checks that a source gets, each with its family's share of α."""
+def shares_of(source: Source) -> dict[Check, float]:
+    """Each check that a source is there for, with its family's share of α, which may be 0."""
     shares = {}
     for check in proposals(source, CHECKS):
-        if (emphasis := source.emphasis.get(check.topic, source.weight)) and (share := check.share):
-            shares[check] = emphasis * share
+        if emphasis := source.emphasis.get(check.topic, source.weight):
+            shares[check] = emphasis * check.share
     return shares
 
 

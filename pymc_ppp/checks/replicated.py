@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from pymc_ppp.checks.check import Check, Finding, Pivot
+from pymc_ppp.checks.check import Check, Finding, Pivot, Subject
 from pymc_ppp.core.tails import Array
 from pymc_ppp.models.flat import event_size
 from pymc_ppp.residuals.replicated import DataResiduals, ReplicatedSource
@@ -90,6 +90,7 @@ class Replicated(Check):
 
     name = property(lambda self: self.statistic)  # type: ignore[assignment]
     topic = property(lambda self: WORDS[self.statistic].topic)  # type: ignore[assignment]
+    question = property(lambda self: self.topic)  # type: ignore[assignment]
     share = 1.0
 
     @property
@@ -145,6 +146,10 @@ class Atom(Check):
     def propose(cls, source: Source) -> Iterator[Self]:
         if isinstance(source, ReplicatedSource):
             yield from (cls(source, f"{atom:.10g}", atom) for atom in source.atoms if atom)
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [()]
 
     def score(self, residuals: Residuals) -> Pivot:
         assert isinstance(residuals, DataResiduals)

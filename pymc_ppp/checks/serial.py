@@ -9,7 +9,7 @@ import scipy
 from scipy import special
 
 from pymc_ppp.checks import patches
-from pymc_ppp.checks.check import Check, Finding, Pivot
+from pymc_ppp.checks.check import Check, Finding, Pivot, Subject
 from pymc_ppp.checks.pivots import contrast_of, f_tails, least, t_test
 from pymc_ppp.checks.spread import spread_ratio, spread_share
 from pymc_ppp.core.tails import TINY, Array
@@ -56,6 +56,12 @@ class InTime(Check):
 
 @dataclass(frozen=True, eq=False)
 class _OfSeries(InTime):
+    question = "serial"
+
+    @classmethod
+    def why_not(cls, source: Source, subject: Subject) -> str:
+        return "as too few times follow each other"
+
     @staticmethod
     def times_of(time: Time) -> int:
         """The steps that follow another of their unit, and one more."""

@@ -19,6 +19,20 @@ RANK_CELLS = 128
 
 
 @dataclass(frozen=True)
+class Screening:
+    """Signs, however weak, that a group's mean of a covariate may follow from its effect."""
+
+    tainted: Mapping[str, str] = field(default_factory=dict)
+    """The covariates that cannot be used at all, each with its reason."""
+    doubtful: frozenset[str] = frozenset()
+    """Those of which only the value in each group's first row can be trusted."""
+    clock: Array | None = None
+    """Each row's place in time, as far as it can be told."""
+    derived: bool = False
+    """Another observed variable is among the model's predictors."""
+
+
+@dataclass(frozen=True)
 class Design:
     """Arrays with an entry for each of ``size`` values."""
 
@@ -33,8 +47,20 @@ class Design:
     space: Array | None = None  # (coordinates, values)
     lagged: bool = False
     """Earlier values feed the law of later ones, so the fitted values are no part of the design."""
-    left_out: tuple[str, ...] = ()
+    feedback: frozenset[str] = frozenset()
+    """The covariates, and perhaps "time", whose values depend on earlier responses.
+
+    A residual is independent of its own row's value, but not of later rows'. So a pattern along
+    one can be tested, but it may enter neither a group's mean nor what is projected out.
+    """
+    dropout: frozenset[str] = frozenset()
+    """The groupings whose groups have more or fewer rows, according to their responses."""
+    screening: Screening = field(default_factory=Screening)
+    """Which covariates a level must not be compared with."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
     """Columns that were set aside, each with its reason."""
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """Covariates that hold their share of α but that no check may use, each with its reason."""
     _memo: Memo = field(default_factory=Memo, init=False, repr=False)
 
     def take(self, index: Array) -> "Design":
@@ -48,8 +74,20 @@ class Design:
                 for name, (codes, labels) in self.groupings.items()
             },
             time=self.time and self.time.take(index),
+            screening=Screening(),
             space=None if self.space is None else self.space[:, index],
         )
+
+    def are_crossed(self, first: str, second: str) -> bool:
+        """Whether neither grouping is nested in the other."""
+        a, b = self.groupings[first].codes, self.groupings[second].codes
+        return self.derived(
+            ("crossed", first, second), lambda: not (is_nested(a, b) or is_nested(b, a))
+        )
+
+    def larger_first(self, *groupings: str) -> list[str]:
+        """The groupings by their numbers of groups, and then by name."""
+        return sorted(groupings, key=lambda name: (-len(self.groupings[name].labels), name))
 
     def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
         """What several checks need of the design is computed once."""
@@ -71,18 +109,23 @@ class Design:
 
     @property
     def span(self) -> Span:
-        """All that the model fits: its predictors, and its groups unless they leave too little."""
-        groupings = [name for name in self.groupings if name in self.modelled]
-        counts = {name: len(self.groupings[name].labels) for name in groupings}
-        roomy = [name for name in groupings if 2 * counts[name] <= self.size]
-        return self.span_with(max(roomy, key=counts.__getitem__, default=None))
+        """All that the model fits: its predictors, and its groups unless they leave too little.
+
+        Under feedback or dropout, centring within groups would mix a row with its future.
+        """
+        if self.feedback or self.dropout:
+            return self.span_with(None)
+        groupings = self.larger_first(*(name for name in self.groupings if name in self.modelled))
+        roomy = (name for name in groupings if 2 * len(self.groupings[name].labels) <= self.size)
+        return self.span_with(next(roomy, None))
 
     def span_with(self, grouping: str | None) -> Span:
         """The model's predictors and small groupings, and every group of ``grouping``."""
 
         def build() -> Span:
             codes = None if grouping is None else self.groupings[grouping].codes
-            columns = [self.standardised(name) for name in self.covariates if name in self.modelled]
+            fixed = self.modelled - self.feedback
+            columns = [self.standardised(name) for name in self.covariates if name in fixed]
             for name, (others, labels) in self.groupings.items() if grouping else ():
                 if name in self.modelled and name != grouping and len(labels) <= MOST_DUMMIES:
                     columns += [others == code for code in range(1, len(labels))]
@@ -90,6 +133,14 @@ class Design:
             return Span(self.size, columns[: min(MOST_PROJECTED, room // 2)], codes)
 
         return self.derived(("span", grouping), build)
+
+
+def is_nested(fine: Array, coarse: Array) -> bool:
+    """Whether no fine group has values in two coarse ones."""
+    both = (fine >= 0) & (coarse >= 0)
+    parents = np.zeros(fine.max() + 1, coarse.dtype)
+    parents[fine[both]] = coarse[both]
+    return bool(both.any() and (parents[fine[both]] == coarse[both]).all())
 
 
 def standardised(column: Array) -> Array:

@@ -95,6 +95,22 @@ class GroupPattern:
         return self.span.removed((scores[self.codes] * self.unit)[None])[0]
 
 
+class CellPattern:
+    """A mean for each cell, beyond a span whose own groups the cells divide further."""
+
+    def __init__(self, span: Span, cells: Array) -> None:
+        self.span, self._wider = span, Span(span.size, span.basis, cells)
+        rank = span.freedom - self._wider.freedom
+        self.ranks = np.array([rank] if rank > 0 else [], int)
+
+    def squares(self, removed: Array) -> Array:
+        part = removed - self._wider.removed(removed)
+        return np.vecdot(part, part)[:, None]
+
+    def part(self, removed: Array, which: int = 0) -> Array:
+        return removed - self._wider.removed(removed[None])[0]
+
+
 def cosines(positions: Array, count: int) -> Array:
     """The first cosines of positions from 0 to 1, along a new last axis."""
     return np.cos(np.pi * positions[..., None] * np.arange(1, count + 1))

@@ -1,17 +1,15 @@
 """A response's design, from its model and from the user's arguments."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from pymc_ppp.core.options import joined
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.declared import MAX_COVARIATES, Declared, with_declared
 from pymc_ppp.design.design import Design
 from pymc_ppp.engine.response import Response
-from pymc_ppp.fit.leaks import Leak, leak_of
+from pymc_ppp.fit.leaks import leak_of
 from pymc_ppp.fit.strata import storable
 from pymc_ppp.models.protocol import Grouping
 
@@ -20,7 +18,10 @@ def design_of(response: Response, declared: Declared) -> Design:
     """The model's own predictors and groupings, and the declared ones, less any that leak."""
     covariates, groupings = _of_model(response)
     modelled = frozenset({*covariates, *groupings})
-    design = Design(len(response.variable.values), covariates, groupings, modelled)
+    left_out = _unread(response)
+    design = Design(
+        len(response.variable.values), covariates, groupings, modelled, left_out=left_out
+    )
     return _without_leaks(with_declared(design, declared, response), response)
 
 
@@ -38,6 +39,16 @@ def _of_model(response: Response) -> tuple[dict[str, Array], dict[str, Grouping]
     return {name: response.flattened(x).astype(float) for name, x in predictors}, groupings
 
 
+def _unread(response: Response) -> dict[str, str]:
+    """The model's data that give no covariate, each with the reason."""
+    if response.likelihood is None:
+        return {}
+    surplus = list(response.likelihood.predictors)[MAX_COVARIATES:]
+    reasons = {name: f"as {reason}" for name, reason in response.likelihood.unread.items()}
+    too_many = f"as only the first {MAX_COVARIATES:,} predictors are used"
+    return reasons | dict.fromkeys(surplus, too_many)
+
+
 def _without_leaks(design: Design, response: Response) -> Design:
     """Set aside whatever was made from the response, since every model would fail against it."""
     time, rows = design.time, np.arange(design.size)
@@ -52,7 +63,7 @@ def _without_leaks(design: Design, response: Response) -> Design:
         for owner, values in response.replicated_with().items():
             leak = leak_of(column[rows], values[rows], exact=name in design.modelled)
             if leak is not None:
-                reasons[name] = leak, owner
+                reasons[name] = f"which is {leak.value} of {owner}"
                 lagged |= name in design.modelled
     return replace(
         design,
@@ -60,12 +71,5 @@ def _without_leaks(design: Design, response: Response) -> Design:
         groupings={name: g for name, g in design.groupings.items() if name not in reasons},
         by=None if design.by in reasons else design.by,
         lagged=lagged,
-        left_out=tuple(_worded(reasons)),
+        left_out={**design.left_out, **reasons},
     )
-
-
-def _worded(reasons: Mapping[str, tuple[Leak, str]]) -> Iterator[str]:
-    for leak, owner in dict.fromkeys(reasons.values()):
-        names = [name for name, reason in reasons.items() if reason == (leak, owner)]
-        verb = "which is" if len(names) == 1 else "each of which is"
-        yield f"{joined(names)}, {verb} {leak.value} of {owner}"

@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from pymc_ppp.core.entries import Entry, unchecked
 from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.design.design import Design
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.residuals.residuals import LawResiduals, Residuals, randomised
-from pymc_ppp.residuals.source import Source, Unchecked
+from pymc_ppp.residuals.source import Source
 from pymc_ppp.statistics.observations import rarity_tails
 
 MOST_CATEGORIES = 12
@@ -18,7 +19,7 @@ MOST_CATEGORIES = 12
 
 def category_sources(
     response: Response, design: Design, others: Sequence[Response]
-) -> Iterator[Source | Unchecked]:
+) -> Iterator[Source | Entry]:
     likelihood, y = response.likelihood, response.variable.values[None]
     if likelihood is None or response.fit.is_prior or likelihood.kind != "categorical":
         return
@@ -35,7 +36,9 @@ def category_sources(
         cures={"shift": "add a missing predictor, or widen the priors"},
     )
     if count > MOST_CATEGORIES:
-        yield Unchecked(f"each category of {response.name}, as there are over {MOST_CATEGORIES}")
+        yield unchecked(
+            response.name, f"as there are over {MOST_CATEGORIES}", "each category of {}"
+        )
         return
     names = likelihood.categories or range(count)
     for code in range(count):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_ppp.core.entries import Entry, unchecked
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.time import Time
@@ -22,7 +23,7 @@ from pymc_ppp.residuals.advice import cures_of
 from pymc_ppp.residuals.categories import MOST_CATEGORIES
 from pymc_ppp.residuals.observed import has_own_fitted
 from pymc_ppp.residuals.residuals import LawResiduals, Residuals, normal_quantile, once, randomised
-from pymc_ppp.residuals.source import Source, Topic, Unchecked
+from pymc_ppp.residuals.source import Source, Topic
 
 # Nothing was fitted to these rows, so their mean and their spread are the likeliest faults.
 EMPHASIS: dict[Topic, float] = {"location": 60, "scale": 10}
@@ -110,7 +111,7 @@ def centred(source: Source) -> Source:
     return replace(source, residuals=replace(source.residuals, centred=True))
 
 
-def held_out_sources(response: HeldOut, design: Design) -> Iterator[Source | Unchecked]:
+def held_out_sources(response: HeldOut, design: Design) -> Iterator[Source | Entry]:
     """Nothing is projected out, since the model fitted nothing to these rows."""
     likelihood, name = response.likelihood, response.name
     require_simulated_rows(response)
@@ -133,7 +134,9 @@ def held_out_sources(response: HeldOut, design: Design) -> Iterator[Source | Unc
             given = source(Design(design.size), _conditional(response))
             yield replace(given, part="conditional", prefix="given the rest of their vector, ")
         elif likelihood.event_ndim:
-            yield Unchecked(f"the dependence between the parts of {name}")
+            yield unchecked(
+                name, "as its law cannot be factored", "dependence between the parts of {}"
+            )
 
 
 def predictive_reference(response: HeldOut) -> Reference:
@@ -187,12 +190,16 @@ def _source(
 
 def _categories(
     response: HeldOut, design: Design, source: Callable[[Design, Reference], Source]
-) -> Iterator[Source | Unchecked]:
+) -> Iterator[Source | Entry]:
     assert response.likelihood is not None
     names = response.likelihood.categories
     counts = np.bincount(response.pilot["replicates"].astype(int).ravel())
     if len(counts) > MOST_CATEGORIES:
-        yield Unchecked(f"all but the {MOST_CATEGORIES} likeliest categories of {response.name}")
+        yield unchecked(
+            response.name,
+            f"as only the {MOST_CATEGORIES} likeliest are checked",
+            "the rarer categories of {}",
+        )
     for code in np.sort(np.argsort(-counts)[:MOST_CATEGORIES]).tolist():
         own = source(design, _viewed(response, partial(_is_category, code), support_size=2))
         prefix = f"for category {names[code] if names else code}, "

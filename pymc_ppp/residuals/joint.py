@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from pymc_ppp.core.entries import Entry, unchecked
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.time import Time
@@ -26,7 +27,7 @@ from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.models.protocol import Grouping
 from pymc_ppp.residuals.joint_advice import is_ordinal, joint_cures, part_nouns
 from pymc_ppp.residuals.residuals import LawResiduals, Residuals, randomised
-from pymc_ppp.residuals.source import Source, Topic, Unchecked, label_text
+from pymc_ppp.residuals.source import Source, Topic, label_text
 
 MOST_PARTS = 12
 MOST_CORRELATED = 200
@@ -68,7 +69,7 @@ class VectorSource(Source):
 
 def joint_sources(
     response: Response, design: Design, others: Sequence[Response]
-) -> Iterator[Source | Unchecked]:
+) -> Iterator[Source | Entry]:
     if not is_factored(response):
         return
     likelihood, name = response.likelihood, response.name
@@ -82,7 +83,10 @@ def joint_sources(
     whole, index = reader.source("independent")
     if not len(index):
         return
-    yield from reader.unchecked(index)
+    yield from reader.without_past(index)
+    if count > MOST_CORRELATED:
+        question = f"each {noun} of {{}} alone, and their correlations"
+        yield unchecked(name, f"as there are over {MOST_CORRELATED}", question)
     if not 1 < count <= MOST_CORRELATED:
         yield whole
         return
@@ -90,7 +94,7 @@ def joint_sources(
     table = np.full(np.prod(shape), -1)
     table[response.places[index]] = np.arange(len(index))
     if count > MOST_PARTS:
-        yield Unchecked(f"each {noun} of {name} alone, as there are over {MOST_PARTS}")
+        yield unchecked(name, f"as there are over {MOST_PARTS}", f"each {noun} of {{}} alone")
     else:
         whole = replace(whole, emphasis=_emphasis(WHOLE, law), weight=0)
     yield VectorSource(**vars(whole), table=table.reshape(-1, count), parts=names, plural=plural)
@@ -153,11 +157,11 @@ class _Reader:
         )
         return source, index
 
-    def unchecked(self, index: Array) -> Iterator[Unchecked]:
+    def without_past(self, index: Array) -> Iterator[Entry]:
         left = len(self.response.places) - len(index)
         if left and self.law.time_axis is not None:
-            values = f"{left:,} value{'s' * (left != 1)} of {self.response.name}"
-            yield Unchecked(f"{values} with too little past, as at the start or after a gap")
+            question = f"{left:,} value{'s' * (left != 1)} of {{}} with too little past"
+            yield unchecked(self.response.name, "as at the start or after a gap", question)
 
     def labels(self, axis: int) -> pd.Index:
         """Those of the data's dimension that runs along one of the law's axes; or else numbers."""

@@ -8,6 +8,7 @@ from itertools import chain
 
 import numpy as np
 
+from pymc_ppp.core.entries import Entry
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.engine.response import Predictive, Replicator, Response
@@ -15,21 +16,24 @@ from pymc_ppp.fit.values import Observed
 from pymc_ppp.residuals.joint import VectorSource, joint_sources
 from pymc_ppp.residuals.observed import observed_sources
 from pymc_ppp.residuals.residuals import Residuals
-from pymc_ppp.residuals.source import Source, Unchecked
+from pymc_ppp.residuals.source import Source
 
 MOST_PARTNERS = 7
 NUMBERED = re.compile(r".*_dim_\d+")  # ArviZ's name for a dimension that the model left unnamed
+NO_RESIDUALS = "as that needs a plain residual for each row of both"
 CURE = "give them a shared effect for each row, or one multivariate likelihood"
 
 
 def paired_sources(
     response: Response, design: Design, others: Sequence[Response]
-) -> Iterator[Source | Unchecked]:
+) -> Iterator[Source | Entry]:
     matched = [other for other in others if _share_rows(response.variable, other.variable)]
-    if not matched or (own := _cellwise(response)) is None:
+    own = _cellwise(response) if matched else None
+    for other in matched[:-MOST_PARTNERS]:
+        yield _unpaired(other, response, f"as each variable has at most {MOST_PARTNERS} partners")
+    if own is None:
+        yield from (_unpaired(other, response, NO_RESIDUALS) for other in matched[-MOST_PARTNERS:])
         return
-    if skipped := len(matched[:-MOST_PARTNERS]):
-        yield Unchecked(f"the correlation of {response.name} with {skipped} earlier variables")
     partners: list[_Partner] = []
     inputs = dict(own.inputs)
     for other in matched[-MOST_PARTNERS:]:
@@ -39,6 +43,8 @@ def paired_sources(
             drawn = other.likelihood.parameters.items()
             inputs |= source.inputs
             inputs |= {("partner", other.name, name): draws for name, draws in drawn}
+        else:
+            yield _unpaired(other, response, NO_RESIDUALS)
     if not partners:
         return
     sources = [*(partner.source for partner in partners), own]
@@ -61,6 +67,10 @@ def paired_sources(
         parts=[source.name for source in sources],
         first_paired=len(partners),
     )
+
+
+def _unpaired(first: Response, second: Response, reason: str) -> Entry:
+    return Entry("", f"{first.name} with {second.name}", reason, "the correlation of {}")
 
 
 def _share_rows(first: Observed, second: Observed) -> bool:

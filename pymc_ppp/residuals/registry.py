@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from pymc_ppp.core.entries import Entry
 from pymc_ppp.design.design import Design
 from pymc_ppp.engine.held_out import HeldOut
 from pymc_ppp.engine.response import Response
@@ -13,9 +14,9 @@ from pymc_ppp.residuals.observed import observed_sources
 from pymc_ppp.residuals.paired import paired_sources
 from pymc_ppp.residuals.priors import prior_sources
 from pymc_ppp.residuals.replicated import replicated_sources
-from pymc_ppp.residuals.source import Source, Unchecked
+from pymc_ppp.residuals.source import Source
 
-SOURCES: list[Callable[[Response, Design, Sequence[Response]], Iterable[Source | Unchecked]]] = [
+SOURCES: list[Callable[[Response, Design, Sequence[Response]], Iterable[Source | Entry]]] = [
     observed_sources,
     category_sources,
     joint_sources,
@@ -28,7 +29,7 @@ SOURCES: list[Callable[[Response, Design, Sequence[Response]], Iterable[Source |
 
 def sources_of(
     response: Response, design: Design, others: Sequence[Response] = ()
-) -> list[Source | Unchecked]:
+) -> list[Source | Entry]:
     if isinstance(response, HeldOut):  # the others rest on a posterior given these very data
         return list(held_out_sources(response, design))
     return [found for read in SOURCES for found in read(response, design, others)]
@@ -36,14 +37,14 @@ def sources_of(
 
 def all_sources(
     responses: Sequence[Response], designs: Sequence[Design]
-) -> tuple[dict[Source, Response], list[str]]:
+) -> tuple[dict[Source, Response], list[Entry]]:
     """Each source with the response whose draws it reads, and what has none.
 
     A response with no residuals is compared with its replicates. A level that two responses
     share is checked once.
     """
     owners: dict[Source, Response] = {}
-    unchecked = []
+    sourceless = []
     for number, (response, design) in enumerate(zip(responses, designs, strict=True)):
         found = sources_of(response, design, responses[:number])
         if not any(isinstance(own, Source) and own.name == response.name for own in found):
@@ -52,5 +53,5 @@ def all_sources(
         owners |= {
             own: response for own in found if isinstance(own, Source) and own.name not in taken
         }
-        unchecked += [own.text for own in found if isinstance(own, Unchecked)]
-    return owners, unchecked
+        sourceless += [own for own in found if isinstance(own, Entry)]
+    return owners, sourceless

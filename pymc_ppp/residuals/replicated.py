@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from pymc_ppp.core.entries import Entry, unchecked
 from pymc_ppp.core.tails import TINY, Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.span import Span
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.residuals.residuals import Residuals, once
-from pymc_ppp.residuals.source import Source, Unchecked
+from pymc_ppp.residuals.source import Source
 from pymc_ppp.statistics.discrepancies import has_density
 from pymc_ppp.statistics.named import NAMED
 
@@ -29,7 +30,7 @@ class ReplicatedSource(Source):
     """The statistics that are the same for every replicate, by construction."""
 
 
-def replicated_sources(response: Response, design: Design) -> Iterator[Source | Unchecked]:
+def replicated_sources(response: Response, design: Design) -> Iterator[Source | Entry]:
     likelihood, size = response.likelihood, design.size
     most = 50 if likelihood else min(50, response.draws.available)  # stored ones would repeat
     probed = response.probe(min(max(PROBED_VALUES // size, 2), most)).replicates
@@ -39,18 +40,16 @@ def replicated_sources(response: Response, design: Design) -> Iterator[Source | 
     unordered = density and likelihood and likelihood.kind in ("circular", "categorical")
     joint = likelihood is not None and likelihood.event_ndim > 0
     if likelihood is not None and not response.fit.is_prior:
-        yield Unchecked(
-            f"most faults of {response.name}, as its likelihood has no residuals and a few "
-            "statistics of replicates can see little"
-        )
+        reason = "as its likelihood has no residuals, and replicates alone can see little"
+        yield unchecked(response.name, reason, "most faults of {}")
     if design.lagged:
         lags = ", ".join(response.lags) or "its lags"
-        yield Unchecked(f"time in {response.name}, whose replicates were drawn given {lags}")
+        yield Entry(response.name, "time", f"as the replicates were drawn given {lags}")
         design = replace(design, time=None)
     if unordered:
         declared = [*design.covariates, *design.groupings, *["time"] * bool(design.time)]
-        if declared := declared + ["space"] * (design.space is not None):
-            yield Unchecked(f"{response.name} against {', '.join(declared)}, as it has no order")
+        for part in declared + ["space"] * (design.space is not None):
+            yield Entry(response.name, part, f"as the values of {response.name} have no order")
         design = Design(size)
     design = replace(design, modelled=design.modelled | set(design.covariates))
     yield ReplicatedSource(

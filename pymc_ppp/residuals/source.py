@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -98,12 +98,6 @@ class Source:
         if (time := self.design.time) and time.codes[index] >= 0:
             labels.append(label_text(time.labels[time.codes[index]]))
         return ", ".join(dict.fromkeys(labels))
-
-
-class Unchecked(NamedTuple):
-    """A part of the model that has no source, and why: "the level 'u', as it cannot be read"."""
-
-    text: str
 
 
 def label_text(label: object) -> str:

@@ -7,7 +7,7 @@ import scipy.stats as st
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from pymc_ppp.checks.registry import battery_of
+from pymc_ppp.checks.registry import shares_of
 from pymc_ppp.checks.shape_table import shape_of, shape_tails
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.time import Time
@@ -43,6 +43,10 @@ def rich_design(rng):
 def source_of(design, **traits):
     observed = variable_of(xr.DataArray(np.zeros(design.size), name="y"), {})
     return Source(observed, design, None, fitted=True, **traits)
+
+
+def battery_of(source):
+    return [check for check, share in shares_of(source).items() if share]
 
 
 def too_many(hits, sets, level):

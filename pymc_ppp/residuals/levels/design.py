@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.design import Design
+from pymc_ppp.design.design import Design, is_nested
 from pymc_ppp.design.time import DATE_KINDS, Time
 from pymc_ppp.fit.values import Observed
 from pymc_ppp.models.protocol import Grouping
@@ -18,14 +18,6 @@ from pymc_ppp.residuals.source import label_text
 
 NUMBERED = re.compile(r".*_dim_\d+")
 COMPARED = 1000  # values
-
-
-def is_nested(fine: Array, coarse: Array) -> bool:
-    """Whether no fine group has values in two coarse ones."""
-    both = (fine >= 0) & (coarse >= 0)
-    parents = np.zeros(fine.max() + 1, coarse.dtype)
-    parents[fine[both]] = coarse[both]
-    return bool(both.any() and (parents[fine[both]] == coarse[both]).all())
 
 
 class Groups:

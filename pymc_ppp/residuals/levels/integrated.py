@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from pymc_ppp.core.entries import Entry, unchecked
 from pymc_ppp.core.tails import TINY, Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.distributions.real_line import normal_log_density
@@ -15,7 +16,7 @@ from pymc_ppp.models.structure import Level, LevelLaw
 from pymc_ppp.residuals.levels.hierarchy import Hierarchy, law_with, values_of
 from pymc_ppp.residuals.levels.terms import Term
 from pymc_ppp.residuals.residuals import Residuals
-from pymc_ppp.residuals.source import Source, Unchecked
+from pymc_ppp.residuals.source import Source
 
 SPACING = 0.7  # of the nodes, in sds of the effect
 NODES = SPACING * np.arange(-7, 8)
@@ -69,13 +70,15 @@ def integrated_sources(
     prior: LevelLaw,
     hierarchy: Hierarchy,
     inputs: Inputs,
-) -> Iterator[Source | Unchecked]:
+) -> Iterator[Source | Entry]:
     """For a term with an effect for each value."""
     likelihood, y = response.likelihood, response.variable.values
     if likelihood is None or likelihood.kind != "count" or term.is_series:
         return
     if not (isinstance(prior, Independent) and prior.normal and term.column is None):
-        yield Unchecked(f"the zeros with {level.name} integrated out, as it is not plainly Normal")
+        yield unchecked(
+            level.name, "as it is not plainly Normal", "the zeros with {} integrated out"
+        )
         return
     yield IntegratedSource(
         response.variable,

@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from pymc_ppp.core.entries import Entry, unchecked
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.design import Design
+from pymc_ppp.design.design import Design, is_nested
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.models.latent import Autoregressive
 from pymc_ppp.models.structure import Level, Structure
 from pymc_ppp.residuals.levels.advice import level_cures
-from pymc_ppp.residuals.levels.design import Groups, is_nested
+from pymc_ppp.residuals.levels.design import Groups
 from pymc_ppp.residuals.levels.hierarchy import Hierarchy, inputs_of
 from pymc_ppp.residuals.levels.integrated import integrated_sources
 from pymc_ppp.residuals.levels.rotation import Rotator, rotated_residuals
@@ -20,7 +21,7 @@ from pymc_ppp.residuals.levels.series import Series
 from pymc_ppp.residuals.levels.terms import FEWEST_GROUPS, Term, has_useful_moments, terms_of
 from pymc_ppp.residuals.observed import residuals_of
 from pymc_ppp.residuals.residuals import Residuals
-from pymc_ppp.residuals.source import Source, Topic, Unchecked, label_text
+from pymc_ppp.residuals.source import Source, Topic, label_text
 
 # A level's scale is learned, so only its prior can hold it back: that is a prior's conflict.
 EMPHASIS: dict[Topic, float] = {
@@ -43,7 +44,7 @@ class SeriesSource(Source):
 
 def level_sources(
     response: Response, design: Design, others: Sequence[Response]
-) -> Iterator[Source | Unchecked]:
+) -> Iterator[Source | Entry]:
     """A level that feeds several observed variables is checked with the first."""
     if response.likelihood is None or response.fit.is_prior:
         return
@@ -52,7 +53,7 @@ def level_sources(
     done = {name for other in earlier for name in other.variables}
     for name, reason in structure.unread.items():
         if name not in done:
-            yield Unchecked(f"{name}, as {reason}")
+            yield unchecked(name, f"as {reason}")
     if not structure.levels:
         return
     with np.errstate(all="ignore"):
@@ -60,7 +61,7 @@ def level_sources(
     for level in (level for level in structure.levels if level.variable not in done):
         terms = reader.terms.get(level.variable)
         if terms is None:
-            yield Unchecked(f"{level.name}, as its effects do not each have values of their own")
+            yield unchecked(level.name, "as its effects do not each have values of their own")
         for term in terms or ():
             yield from reader.sources(level, term)
 
@@ -111,7 +112,7 @@ class _Reader:
         finer = [x for x in alike if not x.is_series and is_nested(x.codes, term.codes)]
         return sorted(finer, key=lambda other: -other.cells.size)
 
-    def sources(self, level: Level, term: Term) -> Iterator[Source | Unchecked]:
+    def sources(self, level: Level, term: Term) -> Iterator[Source | Entry]:
         prior, length = self.priors[level.variable], term.cells.shape[-1]
         held = prior.lags.shape[-1] if isinstance(prior, Autoregressive) else 0
         # An effect with no values is pure prior, and the first values of a series have no step.
@@ -119,7 +120,7 @@ class _Reader:
         kept = np.arange(term.cells.size) if kept is None else kept
         kept = kept[kept % length >= held]
         if len(kept) < FEWEST_GROUPS:
-            yield Unchecked(f"{level.name}, as it has fewer than {FEWEST_GROUPS} groups")
+            yield unchecked(level.name, f"as it has fewer than {FEWEST_GROUPS} groups")
             return
         groups, part = Groups(level, term, kept, self.design), _column_label(level, term)
         observed = groups.observed()

@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pymc_ppp.core.entries import clauses
 from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.reading import design_of
 from pymc_ppp.engine.request import responses_of
@@ -92,7 +93,7 @@ def read(model, fit, **declared):
     (response,) = responses_of(fit, model)
     found = sources_of(response, design_of(response, Declared(**declared)))
     levels = [x for x in found if isinstance(x, Source) and x.noun in ("effect", "step")]
-    return response, levels, [x.text for x in found if not isinstance(x, Source)]
+    return response, levels, list(clauses(x for x in found if not isinstance(x, Source)))
 
 
 def residuals(model, **draws):
