@@ -72,8 +72,8 @@ class Spatial(OneSided):
 
 
 def _patterns_of(design: Design) -> _Patterns:
-    assert design.space is not None
-    places = design.space - design.space.mean(axis=1, keepdims=True)
+    places = design.space
+    assert places is not None
     cells = cells_of(places, KERNEL_DEPTH)
     most = max(design.size // VALUES_A_FIELD, FIELDS[0])
     counts = sorted({min(count, cells.max()) for count in FIELDS if count <= most})

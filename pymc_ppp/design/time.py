@@ -1,15 +1,29 @@
 """When each value was observed, and which series it belongs to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from pymc_ppp.core.tails import Array
+from pymc_ppp.design.dates import DATE_KINDS, clock_and_instants
 from pymc_ppp.design.span import group_sums
 
-DATE_KINDS = ("datetime64", "datetime", "date", "period")
+__all__ = ["DATE_KINDS", "Time", "distances"]
+
+
+def distances(values: Array) -> Array:
+    """How far each number lies above the least; or each time, in days."""
+    if values.dtype.kind == "f":
+        return values.astype(float) - float(values.min())
+    # Unsigned differences wrap around to the exact distance, where signed ones would overflow.
+    whole = (values.view(np.int64) if values.dtype.kind in "mM" else values).astype(np.uint64)
+    ticks = (whole - whole[values.argmin()]).astype(float)
+    if values.dtype.kind not in "mM":
+        return ticks
+    unit, count = np.datetime_data(values.dtype)
+    return ticks / (np.timedelta64(1, "D") / np.timedelta64(count, unit))
 
 
 @dataclass(frozen=True)
@@ -20,20 +34,23 @@ class Time:
     labels: pd.Index
     units: Array | None = None
     """Each value's unit, in a panel. Each unit is a series of its own."""
+    instants: pd.Index | None = None
+    """The labels in UTC, where the local clock was put back between two of them."""
 
     @classmethod
-    def of(cls, column: Array, units: Array | None = None) -> "Time":
+    def of(cls, column: Array | pd.Index, units: Array | None = None) -> "Time":
+        """From values that sort into the order of time."""
         codes, found = pd.factorize(column, sort=True)
         labels = pd.Index(found).infer_objects()
-        if isinstance(labels, pd.PeriodIndex):
-            labels = labels.to_timestamp()
-        elif labels.inferred_type in DATE_KINDS:  # seasons go by the local clock
-            labels = pd.DatetimeIndex(labels).tz_localize(None)
-        return cls(codes, labels, units)
+        if not len(labels) or labels.inferred_type not in DATE_KINDS:
+            return cls(codes, labels, units)
+        clock, instants = clock_and_instants(labels)
+        rises = clock.is_monotonic_increasing and clock.is_unique
+        return cls(codes, clock, units, None if rises else instants)
 
     def take(self, index: Array) -> "Time":
         units = None if self.units is None else self.units[index]
-        return Time(self.codes[index], self.labels, units)
+        return replace(self, codes=self.codes[index], units=units)
 
     @property
     def dates(self) -> pd.DatetimeIndex | None:
@@ -42,10 +59,9 @@ class Time:
     @cached_property
     def elapsed(self) -> Array:
         """Each code's distance from the first: in days, in its own units, or else in steps."""
-        if self.labels.dtype.kind in "mM":
-            return ((self.labels - self.labels[0]) / pd.Timedelta(days=1)).to_numpy(float)
-        if self.labels.dtype.kind in "iuf" and np.isfinite(self.labels).all():
-            return (self.labels - self.labels[0]).to_numpy(float)
+        values = np.asarray(self.labels if self.instants is None else self.instants)
+        if values.dtype.kind in "mMiuf" and np.isfinite(values).all():
+            return distances(values)
         return np.arange(len(self.labels), dtype=float)
 
     @property

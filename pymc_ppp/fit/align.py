@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ import xarray as xr
 
 from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
+
+Column: TypeAlias = "Array | pd.Categorical"
 
 
 def axis_number(dim: Hashable) -> int | None:
@@ -103,24 +105,41 @@ def as_labelled(values: Any, what: str, data: xr.DataArray, constants: xr.Datase
                 f"or choose from: {listing(known)}."
             )
         return data[values] if values in data.coords or values in data.dims else constants[values]
-    # Lists go through pandas, as NumPy would turn a NaN among text into the text "nan".
-    flat = isinstance(values, list | tuple) and np.ndim(values) == 1
-    array = np.asarray(pd.Series(values) if flat else values)
-    return xr.DataArray(array, name=getattr(values, "name", None))
+    return xr.DataArray(as_column(values), name=getattr(values, "name", None))
 
 
-def per_observation(other: xr.DataArray, what: str, data: xr.DataArray) -> Array:
+def as_column(values: Any) -> Column:
+    """In a form that xarray can hold, with a Categorical's order and every digit and gap kept."""
+    # NumPy would drop a mask, and would turn a NaN among text into the text "nan".
+    if isinstance(values, list | tuple | np.ma.MaskedArray) and np.ndim(values) == 1:
+        values = pd.Series(values)
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return pd.Categorical(values)
+    is_nullable = isinstance(dtype, pd.api.extensions.ExtensionDtype)
+    if is_nullable and values.dtype.kind in "iu" and pd.isna(values).any():
+        return np.asarray(values.astype(object))  # as floats, large numbers would run together
+    return np.asarray(values)
+
+
+def per_observation(other: xr.DataArray, what: str, data: xr.DataArray) -> Column:
     """One value for each position of the flattened data."""
     shared = shared_dims(other, data, any_name=True)
     if other.ndim and len(shared) == other.ndim:
-        flat = other.transpose(*shared.values()).values.ravel()
+        flat = _flattened(other.transpose(*shared.values()))
         return flat[np.broadcast_to(positions(other, data, shared), data.shape).ravel()]
     if other.shape == (data.size,):
-        return other.values
+        return _flattened(other)
     raise ValueError(
         f"{what} has shape {other.shape}, which does not fit the observed {data.name!r}, of "
         f"{dict(data.sizes)}. Give one value for each observation, or choose var_names=."
     )
+
+
+def _flattened(array: xr.DataArray) -> Column:
+    if isinstance(array.dtype, pd.api.extensions.ExtensionDtype):
+        return as_column(array.data)
+    return array.values.ravel()
 
 
 @dataclass(frozen=True)

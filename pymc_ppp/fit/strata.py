@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache, cached_property
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ import xarray as xr
 
 from pymc_ppp.core.options import require_choice
 from pymc_ppp.core.tails import Array
+from pymc_ppp.fit.align import Column
 from pymc_ppp.fit.values import Observed
 
 MAX_STRATA = 1_000_000
@@ -107,13 +110,41 @@ def strata_of(variable: Observed, by: Any, dim: Any, constants: xr.Dataset) -> S
 def groups_of(variable: Observed, by: Any, constants: xr.Dataset) -> tuple[str, Array, Array]:
     """The groups' name, each value's group (−1 if it has none), and the groups' labels."""
     name, column = variable.column(by, "by", constants)
-    codes, labels = pd.factorize(column, sort=True)
-    if not len(labels):
-        raise ValueError("Every label of by= is missing. Give each observation a group.")
-    return name or "group", codes, storable(pd.Index(labels))
+    codes, labels = factorised(column, "by=")
+    return name or "group", codes, storable(labels)
+
+
+def factorised(column: Column, what: str) -> tuple[Array, pd.Index]:
+    """Each value's code, or −1 if it is missing; and the sorted labels, in their plainest type."""
+    if isinstance(column, pd.Categorical):
+        column = column.astype(object)
+    elif column.dtype.kind == "f" and column.dtype != np.float32:  # an Index holds no other width
+        column = column.astype(float)
+    elif not column.dtype.isnative:  # as from a classic netCDF file
+        column = column.astype(column.dtype.newbyteorder())
+    try:
+        codes, found = pd.factorize(column, sort=True)
+    except TypeError as error:
+        raise ValueError(
+            f"{what} holds values that cannot be compared ({error}). Give them all one type."
+        ) from error
+    if not len(found):
+        raise ValueError(f"Every value of {what} is missing. Give one for each observation.")
+    labels = pd.Index(found, tupleize_cols=False).infer_objects()
+    if labels.dtype == object and all(isinstance(label, Real | Decimal) for label in labels):
+        labels = _as_floats(labels)
+    return codes, labels
+
+
+def _as_floats(numbers: pd.Index) -> pd.Index:
+    """Sorted Python numbers. Any that floats cannot tell apart are measured from the least."""
+    floats = numbers.astype(float)
+    return floats if floats.is_unique else (numbers - numbers[0]).astype(float)
 
 
 def storable(labels: pd.Index) -> Array:
     """Labels in a type that a netCDF file can hold."""
     values = np.asarray(labels.to_flat_index().infer_objects())
+    if values.dtype == "datetime64[ns]" and (values == values.astype("datetime64[us]")).all():
+        return values.astype("datetime64[us]")  # xarray cannot write over 292 years in nanoseconds
     return np.array([str(label) for label in values]) if values.dtype == object else values

@@ -11,7 +11,7 @@ import xarray as xr
 
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array
-from pymc_ppp.fit.align import as_labelled, per_observation
+from pymc_ppp.fit.align import Column, as_labelled, per_observation
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Observed:
         copy = np.arange(len(picks)) - np.searchsorted(picks, picks)
         return replace(self, values=self.values[picks], present=self.present[picks], copy=copy)
 
-    def column(self, values: Any, what: str, constants: xr.Dataset) -> tuple[str | None, Array]:
+    def column(self, values: Any, what: str, constants: xr.Dataset) -> tuple[str | None, Column]:
         """The name, and one entry for each value, of a coordinate, a constant or an array."""
         labelled = as_labelled(values, what, self.data, constants)
         name = None if labelled.name is None else str(labelled.name)

@@ -1,0 +1,112 @@
+"""Which time the values follow, and which units make series of their own."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_ppp.core.options import joined
+from pymc_ppp.core.tails import Array
+from pymc_ppp.design.columns import time_of
+from pymc_ppp.design.dates import DATE_KINDS
+from pymc_ppp.design.design import Design
+from pymc_ppp.design.time import Time
+from pymc_ppp.engine.response import Response
+
+FEWEST_IN_SERIES = 2  # values, on average
+
+
+def series_of(response: Response, order: Any, design: Design, by: str | None) -> Time | None:
+    """Row order is not time, as files are often sorted by the response. A date coordinate is."""
+    if order is None and (order := _date_coordinate(response)) is None:
+        return None
+    time = _time(response, order)
+    if by is not None:
+        return replace(time, units=design.groupings[by].codes)
+    return replace(time, units=_units(response, time, design)) if _repeats(time) else time
+
+
+def unseen_in_time(response: Response, order: Any, design: Design) -> Iterator[str]:
+    """What the checks of time cannot see, each with its reason and its cure."""
+    time = design.time
+    if order is None and len(dated := _date_coordinates(response)) > 1:
+        if (used := _date_coordinate(response)) is None:
+            yield f"time, as any of {joined(dated)} could be it (pass order=)"
+        else:
+            others = joined(name for name in dated if name != used)
+            yield f"time by {others}, as {used} was taken for it (pass order=)"
+    if time is None:
+        return
+    if untimed := np.count_nonzero(time.codes < 0):
+        yield f"time in {untimed:,} of the values of {response.name}, for which it is missing"
+    if _repeats(time):
+        among = "at one time" if time.units is None else "of one unit at one time"
+        yield (
+            f"dependence in time within units, as the values of {response.name} {among} were "
+            "pooled (if they belong to several units, pass those first in by=)"
+        )
+    elif time.units is None and (mixed := _interleaved(time, design)):
+        yield (
+            f"dependence in time within each {joined(mixed)}, as no time repeats and "
+            f"{response.name} was taken as one series (pass the units first in by=)"
+        )
+
+
+def _time(response: Response, order: Any) -> Time:
+    return time_of(response.variable.column(order, "order", response.fit.constants)[1])
+
+
+def _date_coordinates(response: Response) -> list[str]:
+    return sorted(
+        str(name)
+        for name, coord in response.variable.data.coords.items()
+        if coord.ndim == 1 and pd.api.types.infer_dtype(coord.values) in DATE_KINDS
+    )
+
+
+def _date_coordinate(response: Response) -> str | None:
+    """The only one, or the only one that labels a dimension; or any, if they all sort alike."""
+    dated = _date_coordinates(response)
+    dated = [name for name in dated if name in response.variable.data.dims] or dated
+    orders = (_time(response, name).codes for name in dated)
+    if len(dated) > 1 and len({codes.tobytes() for codes in orders}) > 1:
+        return None
+    return next(iter(dated), None)
+
+
+def _repeats(time: Time) -> bool:
+    """Whether some unit has several values at one time."""
+    return len(time.steps[1]) < np.count_nonzero(time.codes >= 0)
+
+
+def _units(response: Response, time: Time, design: Design) -> Array | None:
+    """A panel's units: the coarsest grouping in which no time repeats."""
+    timed = np.count_nonzero(time.codes >= 0)
+    for codes in sorted(_groupings(response, design), key=np.max):
+        if timed >= FEWEST_IN_SERIES * (codes.max() + 1) and not _repeats(
+            replace(time, units=codes)
+        ):
+            return codes
+    return None
+
+
+def _groupings(response: Response, design: Design) -> Iterator[Array]:
+    """The design's own; the data's dimensions, less any one; and the coordinates of labels."""
+    variable, data = response.variable, response.variable.data
+    yield from (grouping.codes for grouping in design.groupings.values())
+    along = np.array(np.unravel_index(variable.present, data.shape))
+    for axis in range(data.ndim) if data.ndim > 1 else ():
+        shape = np.delete(data.shape, axis)
+        yield np.ravel_multi_index(tuple(np.delete(along, axis, 0)), tuple(shape))
+    for name, coord in data.coords.items():
+        if coord.ndim and coord.dtype.kind in "iuOUST":
+            yield pd.factorize(variable.column(name, "order", response.fit.constants)[1])[0]
+
+
+def _interleaved(time: Time, design: Design) -> list[str]:
+    """The groupings in which most values are followed in time by another group's."""
+    order = np.argsort(time.codes)
+    changes = {name: np.diff(codes[order]) != 0 for name, (codes, _) in design.groupings.items()}
+    return [name for name, changed in changes.items() if 2 * changed.sum() > len(changed)]
