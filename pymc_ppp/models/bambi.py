@@ -12,6 +12,7 @@ from pymc.model.fgraph import clone_model
 
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.tails import Array
+from pymc_ppp.fit.align import as_column
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.compat import bambi_components, bambi_distribution, bambi_response
 from pymc_ppp.models.formula import columns_of, groupings_of, has_priors_from_response, name_of
@@ -92,7 +93,7 @@ def with_data_columns(model: Any, fit: Fit) -> Fit:
     if rows == "__obs__":  # its labels number the rows
         table = table.iloc[np.argsort(np.argsort(data[rows].values))]
     taken = {*fit.constants.variables, *fit.constants.dims, rows}
-    columns = {str(name): (rows, table[name].to_numpy()) for name in table if name not in taken}
+    columns = {str(name): (rows, as_column(table[name])) for name in table if name not in taken}
     labelled = xr.Dataset(columns, {rows: data[rows].values})
     return fit.with_groups(constant_data=fit.constants.assign(labelled.data_vars))
 
