@@ -145,6 +145,4 @@ def _as_floats(numbers: pd.Index) -> pd.Index:
 def storable(labels: pd.Index) -> Array:
     """Labels in a type that a netCDF file can hold."""
     values = np.asarray(labels.to_flat_index().infer_objects())
-    if values.dtype == "datetime64[ns]" and (values == values.astype("datetime64[us]")).all():
-        return values.astype("datetime64[us]")  # xarray cannot write over 292 years in nanoseconds
     return np.array([str(label) for label in values]) if values.dtype == object else values
