@@ -29,6 +29,7 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
 from pytensor.tensor import subtensor
 from pytensor.tensor.elemwise import Elemwise
 from scipy import sparse
@@ -272,43 +273,71 @@ def _with_basis(inner: Any, term: Any, fitted: Any) -> Any:
 
 # pymc-extras
 
+# In the order of the filter's arguments.
 SYSTEM_MATRICES = (
     "state_intercept", "obs_intercept", "transition", "design", "selection", "obs_cov", "state_cov",
 )  # fmt: skip
+GAP_MARKER = -9999.0  # what pymc-extras stores for a gap, unless it is told otherwise
 
 
-class KalmanSystem(NamedTuple):
-    """The inputs of pymc-extras' filter. A matrix that varies has time as its first axis."""
+class KalmanFilter(NamedTuple):
+    """pymc-extras' filter: what goes into its scan, and the graph of one step."""
 
-    matrices: dict[str, Any]
-    start_mean: Any
-    start_covariance: Any
+    start: list[Variable]
+    """The mean and the covariance of the first states."""
+    varying: list[Variable]
+    """The matrices that have time as their first axis, in the order of ``SYSTEM_MATRICES``."""
+    steady: list[Variable]
+    """Those that do not, in that order too."""
+    constants: list[Variable]
+    """The step's own arrays. The other matrices are among them, and equal ones may be merged."""
+    step_inputs: list[Variable]
+    """One time's data, the varying matrices, the states' mean and covariance, the steady ones."""
+    step_outputs: list[Variable]
+    """The next states' mean and covariance, and the log density of the data."""
     jitter: float
     gap_marker: float
+    holds_roots: bool
+    """A square root stands in for the states' covariance, here and in ``start``."""
+    is_univariate: bool
+    """It takes one series at a time, and so ignores the correlations of their errors."""
 
 
-def kalman_system(node: Any) -> KalmanSystem | None:
-    """From the scan under a ``KalmanFilterRV``; None if that is not laid out as expected."""
-    loops = (x.owner for x in ancestors(node.inputs[:1]) if x.owner)
-    scan = next((loop for loop in loops if "forward_kalman_pass" in str(loop.op)), None)
+def is_state_space(op: Any) -> bool:
+    return type(op).__module__.startswith("pymc_extras.statespace")
+
+
+def kalman_filter(node: Any) -> KalmanFilter | None:
+    """From the scan under a ``KalmanFilterRV``; None if there is no such scan."""
+    scan = _forward_pass(node.inputs[0])
     if scan is None:
         return None
-    _, *varying = scan.op.outer_seqs(scan.inputs)
-    matrices = {x.name: x for x in scan.op.outer_non_seqs(scan.inputs)}
-    unnamed = [name for name in SYSTEM_MATRICES if name not in matrices]
-    if len(unnamed) != len(varying):
-        return None
-    mean, covariance = (x.owner.inputs[1][0] for x in scan.op.outer_sitsot(scan.inputs))
-    steps = [x.owner for x in ancestors(scan.op.inner_outputs) if x.owner]
-    if any("QR" in str(step.op) for step in steps):  # the square-root filter starts from a root
-        covariance = covariance @ covariance.T
-    return KalmanSystem(
-        matrices | dict(zip(unnamed, varying, strict=True)),
-        mean,
-        covariance,
-        _scalar_beside(steps, "Mul", lambda x: x.owner and "Eye" in str(x.owner.op), 0.0),
-        _scalar_beside(steps, "Eq", lambda x: x is scan.op.inner_inputs[0], np.nan),
+    op, data = scan.op, scan.op.inner_inputs[0]
+    log_density = op.inner_nitsot_outs(op.inner_outputs)[-1]
+    inside = list(ancestors(op.inner_outputs))
+    steps = [x.owner for x in inside if x.owner]
+    return KalmanFilter(
+        start=[x.owner.inputs[1][0] for x in op.outer_sitsot(scan.inputs)],
+        varying=list(op.outer_seqs(scan.inputs)[1:]),
+        steady=list(op.outer_non_seqs(scan.inputs)),
+        constants=[x for x in inside if isinstance(x, pt.TensorConstant) and x.ndim],
+        step_inputs=list(op.inner_inputs),
+        step_outputs=[*op.inner_sitsot_outs(op.inner_outputs), log_density],
+        jitter=_scalar_beside(steps, "Mul", lambda x: x.owner and "Eye" in str(x.owner.op), 0.0),
+        gap_marker=_scalar_beside(steps, "Eq", lambda x: x is data, GAP_MARKER),
+        holds_roots=any("QR" in str(step.op) for step in steps),
+        is_univariate=any(isinstance(step.op, Scan) for step in steps),
     )
+
+
+def _forward_pass(forecasts: Variable) -> Any:
+    """The nearest scan that carries two values from one time to the next."""
+    for node in (x.owner for x in ancestors([forecasts]) if x.owner):
+        if type(node.op).__name__ == "ConvergentKalmanOp":
+            return _forward_pass(node.op.build_inner_graph(*node.inputs)[0])
+        if isinstance(node.op, Scan) and len(node.op.outer_sitsot(node.inputs)) == 2:
+            return node
+    return None
 
 
 def _scalar_beside(nodes: list[Any], operation: str, is_partner: Any, default: float) -> float:

@@ -9,6 +9,7 @@ from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.declared import with_declared
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.scipy import scipy_likelihood
+from pymc_ppp.models.state_space import refuse_unread_filter
 from pymc_ppp.models.support import within_support
 from pymc_ppp.models.survival import refuse_survival
 
@@ -57,6 +58,7 @@ def likelihoods_of(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Like
     """The likelihood of each named variable, if its data are such as it could have given."""
     likelihoods = {}
     for name, likelihood in _read(model, fit, names).items():
+        refuse_unread_filter(likelihood, name)
         likelihoods[name] = within_support(likelihood, fit, name)
         refuse_survival(likelihood, fit, name)
     return likelihoods

@@ -80,7 +80,7 @@ class StateSpace(JointLaw):
         for t in range(times):
             if not (settled and complete[t]):
                 before = spread
-                variance, gain, spread = self._update(t, spread, gaps[t])
+                variance, gain, spread = self.update(t, spread, gaps[t])
                 settled = constant and complete[t] and _is_same(spread, before)
             mean = _at(self.intercept, t) + _at(self.design, t) @ state
             means[:, t], variances[:, t] = mean[..., 0], variance
@@ -88,7 +88,7 @@ class StateSpace(JointLaw):
             state = _at(self.state_intercept, t) + _at(self.transition, t) @ state
         return Elliptical(self.shape, means, dense(variances))
 
-    def _update(self, t: int, spread: Array, gaps: Array) -> tuple[Array, Array, Array]:
+    def update(self, t: int, spread: Array, gaps: Array) -> tuple[Array, Array, Array]:
         """The forecast's covariance, the gain, and the states' covariance at the next time."""
         design, noise, transition = (_at(x, t) for x in (self.design, self.noise, self.transition))
         shared = design @ spread

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
@@ -16,7 +15,7 @@ from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.tails import Array
 from pymc_ppp.models.compat import CustomSymbolicDistRV, operation
 from pymc_ppp.models.pymc.alignment import NotTheFits
-from pymc_ppp.models.pymc.graph.compiled import Compiled, each_draw, has_loop
+from pymc_ppp.models.pymc.graph.compiled import PYTHON_MODE, Compiled, each_draw, has_loop
 from pymc_ppp.models.pymc.graph.conditional import Conditional
 from pymc_ppp.models.pymc.graph.program import Program, as_written, by_pytensor, inlined, rewritten
 from pymc_ppp.models.pymc.graph.steps import Steps
@@ -30,7 +29,6 @@ TOLERANCE = 0.01  # in the log density of one value, which no check could see
 RELATIVE_TOLERANCE = 1e-4
 ROUNDING = 1e-13  # of a probability that PyMC finds by subtraction
 CANCELLATION = 200  # PyMC subtracts terms that may be this many times a parameter
-PYTHON_MODE = Mode("py", "minimum_compile")
 MOST_IN_PYTHON = 2000  # elements of one array; PyTensor's Python mode takes microseconds for each
 
 

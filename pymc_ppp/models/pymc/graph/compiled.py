@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pytensor
+from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
@@ -17,6 +18,7 @@ from pymc_ppp.core.tails import Array
 from pymc_ppp.models.pymc.graph.operations import working_dtype
 
 PYTENSOR_LOCK = threading.RLock()  # a function keeps its working storage in itself
+PYTHON_MODE = Mode("py", "minimum_compile")
 LONG = 100  # elements, which PyTensor's Python mode may visit one by one
 
 

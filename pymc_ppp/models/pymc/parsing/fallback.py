@@ -11,11 +11,13 @@ from pymc_ppp.models.compat import (
     CustomDistRV,
     CustomSymbolicDistRV,
     distribution_name,
+    is_state_space,
 )
 from pymc_ppp.models.pymc.graph.program import inlined, is_random, is_uncertain, value_sources
 from pymc_ppp.models.pymc.parsing.graph_law import GraphFamily, GraphLaw
 from pymc_ppp.models.pymc.parsing.parameters import operation
 from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec
+from pymc_ppp.models.state_space import STATE_SPACE
 
 # Operations that make no atoms, which a continuous law's logcdf would hide.
 SMOOTH = {"Add", "Sub", "Mul", "TrueDiv", "Neg", "Exp", "Log", "Sigmoid", "Sinh", "ArcSinh", "Tanh"}
@@ -77,6 +79,8 @@ def _kind(family: GraphFamily, steps: list[Variable]) -> Kind:
 def _name(rv: Variable) -> str:
     if isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV) or not is_random(rv):
         return "CustomDist"
+    if is_state_space(rv.owner.op):
+        return STATE_SPACE
     name = type(rv.owner.op).__name__.removesuffix("RV").lstrip("_")
     return {"AutoRegressive": "AR"}.get(name, name)
 

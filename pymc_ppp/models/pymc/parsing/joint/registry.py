@@ -3,8 +3,7 @@
 from pytensor.graph.basic import Variable
 
 from pymc_ppp.distributions.joint.angles import VonMises
-from pymc_ppp.models.pymc.parsing.joint import series, vectors
-from pymc_ppp.models.pymc.parsing.joint.state_space import state_space
+from pymc_ppp.models.pymc.parsing.joint import series, state_space, vectors
 from pymc_ppp.models.pymc.parsing.specification import LawParameters, LawSpec, NotInTable
 
 LIBRARIES = ("pymc", "pymc_extras", "pytensor")  # a user's own operation may take any name
@@ -23,6 +22,10 @@ SERIES = {
     "RandomWalkRV": series.random_walk,
     "GARCH11RV": series.garch,
     "EulerMaruyamaRV": series.diffusion,
+}
+STATE_SPACE = {
+    "KalmanFilterRV": state_space.filtered,
+    "StationaryVARRV": state_space.stationary_autoregression,
 }
 
 
@@ -44,6 +47,6 @@ def read_factored(rv: Variable, wanted: LawParameters, ndim: int, read: series.R
         return VECTORS[name](node.inputs, wanted)
     if name in SERIES:
         return SERIES[name](node, wanted, read)
-    if name == "KalmanFilterRV":
-        return state_space(node, wanted)
+    if name in STATE_SPACE:
+        return STATE_SPACE[name](node, wanted)
     raise NotInTable
