@@ -159,6 +159,7 @@ class Recipe:
             "level: slopes": any(level.slope_of for level in self.levels),
             "predictor: in the spread": any(own.spread_predictor for own in self.responses),
             "responses: several": len(self.responses) > 1,
+            "responses: in several families": len({own.family for own in self.responses}) > 1,
             "responses: on different units": self.responses[0].units != "all",
         }
         return found | {word for word, present in flags.items() if present}

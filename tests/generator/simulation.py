@@ -14,7 +14,7 @@ DROPOUT_LOGIT = -2.0  # after a middling response
 WINDOW = 7  # of a moving average
 LAG_NOISE = 0.5
 STAIR, TOP_STAIR = 0.3, 3.0
-STRAY_SDS = 30
+STRAY_EFFECT = 20  # far beyond both the scale of a level and the noise
 
 
 class Simulation:
@@ -92,7 +92,7 @@ class Simulation:
         law = PRIOR_LAWS["normal" if level.law == "walk" else level.law]
         offsets = law(0, 1).draw(self.rng, size)
         if self.recipe.fault == "stray unit" and level.name == "u":
-            offsets[1] = STRAY_SDS  # an odd unit, so it has values of y
+            offsets[1] = STRAY_EFFECT / scale  # an odd unit, so it has values of y
         steps = scale * offsets
         effects = np.cumsum(steps) if level.law == "walk" else self._level_mean(level) + steps
         self.values[level.name] = effects

@@ -1,7 +1,6 @@
 """The generator itself: its models are exactly right, and its recipes are what they say."""
 
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 import pytest
@@ -14,10 +13,11 @@ from tests.generator.laws import PRIOR_LAWS
 from tests.generator.presentation import Presentation
 from tests.generator.recipe import LAGS
 from tests.generator.simulation import Simulation
-from tests.generator.trial import covering_seeds
+from tests.generator.trial import covering_seeds, first_recipe
 from tests.generator.writing import Written
 
 EVERY_CHANGE = Presentation("shuffled", reversed=True, relabelled=True, rescaled=True)
+COMPLICATIONS = ("responses: several", "gaps: missing visits", "gaps: imputed")
 
 
 def log_densities_in_pymc(written):
@@ -71,7 +71,8 @@ def test_a_law_that_scipy_lacks_draws_from_its_own_density(name):
 
 @pytest.mark.parametrize("kind", LAGS)
 def test_a_lag_holds_the_past_and_nothing_of_the_present(kind):
-    recipe = next(filter(is_a_long_normal_panel_with_a_lag, map(recipe_of, count())))
+    wanted = ("layout: panel", "family: normal", "feedback: lag", "rows: thousands")
+    recipe = first_recipe(*wanted, without=(*COMPLICATIONS, "feedback: dropout"))
     (y,), (lag,) = recipe.responses, recipe.lags
     lag, others = replace(lag, kind=kind), [own for own in y.predictors if own != lag]
     simulation = Simulation(replace(recipe, responses=(replace(y, predictors=(*others, lag)),)))
@@ -84,17 +85,9 @@ def test_a_lag_holds_the_past_and_nothing_of_the_present(kind):
     assert stats.pearsonr(errors[:, :-1].ravel(), np.diff(column).ravel()).pvalue < 1e-6
 
 
-def is_a_long_normal_panel_with_a_lag(recipe):
-    wanted = {"layout: panel", "family: normal", "feedback: lag", "rows: thousands"}
-    unwanted = {"responses: several", "feedback: dropout", "gaps: missing visits", "gaps: imputed"}
-    return wanted <= recipe.features and not unwanted & recipe.features
-
-
 def test_units_leave_after_high_values_and_never_return():
-    wanted = {"layout: panel", "family: normal", "feedback: dropout", "layout: thousands of units"}
-    unwanted = {"responses: several", "gaps: missing visits"}
-    recipes = map(recipe_of, count())
-    recipe = next(it for it in recipes if wanted <= it.features and not unwanted & it.features)
+    wanted = ("layout: panel", "family: normal", "feedback: dropout", "layout: thousands of units")
+    recipe = first_recipe(*wanted, without=COMPLICATIONS)
     simulation, by_unit = Simulation(recipe), (recipe.layout.units, recipe.layout.waves)
     present, y = simulation.present.reshape(by_unit), simulation.values["y"].reshape(by_unit)
     assert (present[:, 1:] <= present[:, :-1]).all()

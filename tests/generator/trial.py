@@ -8,6 +8,7 @@ from tests.generator.writing import Written
 ALPHA = 0.05
 GROSS = 1e-4  # a right model's p-value is below this at most once in 10,000
 SEEDS_WITH_EVERY_FEATURE = 300
+SEEDS_SEARCHED = 20_000
 
 
 def generated(seed):
@@ -29,6 +30,14 @@ def covering_seeds():
     for seed in range(SEEDS_WITH_EVERY_FEATURE):
         first = dict.fromkeys(features_of(seed), seed) | first
     return sorted(set(first.values()))
+
+
+def first_recipe(*wanted, without=()):
+    """The first that has all these features, and none of the others."""
+    for recipe in map(recipe_of, range(SEEDS_SEARCHED)):
+        if recipe.features >= set(wanted) and recipe.features.isdisjoint(without):
+            return recipe
+    raise LookupError(f"No recipe has {wanted} without {without}. Ask for fewer features.")
 
 
 def failed_checks(report):

@@ -43,8 +43,10 @@ class Written:
         self.fit = self._fit()
         self.arguments = self._arguments()
 
-    def check(self):
-        keywords = {"random_seed": self.recipe.seed, "progressbar": False}
+    def check(self, random_seed=None):
+        """By default, residuals are randomised from the recipe's seed."""
+        seed = self.recipe.seed if random_seed is None else random_seed
+        keywords = {"random_seed": seed, "progressbar": False}
         return ppp.check(self.fit, model=self.model, **self.arguments, **keywords)
 
     def name_for(self, stem, response):
