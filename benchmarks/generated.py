@@ -1,7 +1,7 @@
 """``python -m benchmarks.generated START STOP`` checks the right model of each of those seeds.
 
-It prints each crash and each false alarm, and then their rates, pooled and by feature. To look into
-one, call ``tests.generator.trial.generated(seed).check()``.
+It prints each crash, each false alarm and each part that the ledger lacks, and then their counts,
+pooled and by feature. To look into one, call ``tests.generator.trial.generated(seed).check()``.
 """
 
 import argparse
@@ -11,20 +11,30 @@ from pathlib import Path
 
 import pandas as pd
 
-from tests.generator.trial import ALPHA, GROSS, described, failed_checks, features_of, generated
+from tests.generator.trial import (
+    ALPHA,
+    GROSS,
+    described,
+    failed_checks,
+    features_of,
+    generated,
+    outcome_of,
+)
 
 NO_ALARM = "no misfit found"
 
 
-def outcome_of(seed):
-    """Whether the seed's model crashed, raised an alarm or got no verdict. Each is printed."""
+def faults_of(seed):
+    """Whether the seed's model crashed, raised an alarm, and so on. Each fault is printed."""
     try:
-        report = generated(seed).check()
+        report, unlisted = outcome_of(generated(seed))
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{Path(frame.filename).name}:{frame.lineno}"
         print(f"CRASH {described(seed)}\n    {error!r} at {place}", flush=True)
         return {"crashes": True}
+    if unlisted:
+        print(f"UNLISTED {described(seed)}\n    {', '.join(unlisted)}", flush=True)
     alarm = report.verdict == "misfit"
     if report.verdict != NO_ALARM:
         title = "GROSS ALARM" if report.p_corrected < GROSS else "ALARM" if alarm else "NO VERDICT"
@@ -32,6 +42,7 @@ def outcome_of(seed):
         print(f"{title} {described(seed)}\n    {details}", flush=True)
     return {
         "no verdict": not alarm and report.verdict != NO_ALARM,
+        "unlisted": bool(unlisted),
         "alarms": alarm,
         "gross": report.p_corrected < GROSS,
     }
@@ -44,7 +55,7 @@ def tally(outcomes):
         for seed, outcome in outcomes.items()
         for feature in ("pooled", *features_of(seed))
     ]
-    columns = ["feature", "models", "crashes", "no verdict", "alarms", "gross"]
+    columns = ["feature", "models", "crashes", "no verdict", "unlisted", "alarms", "gross"]
     table = pd.DataFrame(rows, columns=columns).groupby("feature").sum().astype(int)
     table["rate"] = table["alarms"] / (table["models"] - table["crashes"] - table["no verdict"])
     return table
@@ -58,13 +69,14 @@ def main():
     if not 0 <= arguments.start < arguments.stop:
         parser.error("start must be at least 0, and below stop")
     began = time.process_time()
-    outcomes = {seed: outcome_of(seed) for seed in range(arguments.start, arguments.stop)}
+    outcomes = {seed: faults_of(seed) for seed in range(arguments.start, arguments.stop)}
     seconds = (time.process_time() - began) / len(outcomes)
     table = tally(outcomes)
     print(f"\n{table.drop('pooled').to_string(float_format='{:.3f}'.format)}\n")
-    models, crashes, no_verdict, alarms, gross, rate = table.loc["pooled"]
+    models, crashes, no_verdict, unlisted, alarms, gross, rate = table.loc["pooled"]
     print(f"{models:,.0f} models, at {seconds:.2f} s of CPU each.")
     print(f"Crashes: {crashes:.0f}. No verdict: {no_verdict:.0f}.")
+    print(f"With a part that the ledger lacks: {unlisted:.0f}.")
     print(f"False alarms at {ALPHA}: {alarms:.0f}, a rate of {rate:.4f}.")
     print(f"p below {GROSS}: {gross:.0f}, where {models * GROSS:.2g} at most are expected.")
 

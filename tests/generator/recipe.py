@@ -156,6 +156,7 @@ class Recipe:
             "level: none": not self.levels,
             "level: centred": any(level.centred for level in self.levels),
             "level: non-centred": any(not level.centred for level in self.levels),
+            "level: of units": any(level.name == "u" for level in self.levels),
             "level: slopes": any(level.slope_of for level in self.levels),
             "predictor: in the spread": any(own.spread_predictor for own in self.responses),
             "responses: several": len(self.responses) > 1,

@@ -25,7 +25,7 @@ CHANGES = {
     "rescaled": Presentation(rescaled=True),
 }
 
-NORMAL_PANEL = ("layout: panel", "family: normal", "level: normal")
+NORMAL_PANEL = ("layout: panel", "family: normal", "level: of units")
 SEVERAL, GAPS = "responses: several", "gaps: imputed"
 # Each model's fault, the features that it needs, and those that it must lack.
 MODELS = {
@@ -87,7 +87,7 @@ def test_a_right_model_keeps_its_verdict(name, change):
     if unrandomised_checks(name) == set(by_check(plain, "observed")):
         assert changed.verdict == plain.verdict
     else:  # chance may carry p across α, but not far
-        assert min(plain.p_corrected, changed.p_corrected) >= GROSS, simulation_of(name).recipe
+        assert min(plain.p_corrected, changed.p_corrected) >= GROSS, failed_checks(changed)
 
 
 @pytest.mark.parametrize("change", CHANGES)
@@ -98,8 +98,12 @@ def test_the_same_checks_run_and_give_the_same_p_values(name, change):
     )
     assert set(changed) == set(plain)
     assert unrandomised_checks(name)
-    for words in unrandomised_checks(name):
-        assert changed[words] == pytest.approx(plain[words], rel=1e-3, nan_ok=True), words
+    different = {
+        words: (plain[words], changed[words])
+        for words in unrandomised_checks(name)
+        if not np.allclose(changed[words], plain[words], rtol=1e-3, atol=0, equal_nan=True)
+    }
+    assert not different
 
 
 @pytest.mark.parametrize("presentation", [PLAIN, *CHANGES.values()], ids=["plain", *CHANGES])

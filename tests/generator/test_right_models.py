@@ -13,14 +13,19 @@ from tests.generator.trial import (
     failed_checks,
     features_of,
     generated,
+    outcome_of,
 )
 
 SEEDS = sorted({*range(50), *covering_seeds()})
 
 
 @cache
+def checked(seed):
+    return outcome_of(generated(seed))
+
+
 def report_of(seed):
-    return generated(seed).check()
+    return checked(seed).report
 
 
 def test_the_quick_share_has_every_feature():
@@ -32,7 +37,12 @@ def test_a_right_model_gets_a_verdict_and_no_gross_alarm(seed):
     report = report_of(seed)
     assert report.verdict in ("no misfit found", "misfit"), described(seed)
     assert report.p_corrected >= GROSS, (described(seed), failed_checks(report))
-    assert report.headline() in str(report)
+    assert report.headline() in " ".join(str(report).split())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_part_is_in_the_ledger(seed):
+    assert not checked(seed).unlisted, described(seed)
 
 
 def test_the_pooled_false_alarm_rate_is_within_alpha():

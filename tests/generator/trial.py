@@ -1,6 +1,12 @@
 """From a seed to a right model, ready to be checked."""
 
+from typing import NamedTuple
+from unittest.mock import patch
+
+from pymc_ppp import Report
+from pymc_ppp.analyses import check
 from tests.generator.composition import recipe_of
+from tests.generator.parts import unlisted_parts
 from tests.generator.presentation import Presentation
 from tests.generator.simulation import Simulation
 from tests.generator.writing import Written
@@ -14,6 +20,19 @@ SEEDS_SEARCHED = 20_000
 def generated(seed):
     """``generated(seed).check()`` is the report on that seed's model."""
     return Written(Simulation(recipe_of(seed)), Presentation.of(seed))
+
+
+class Outcome(NamedTuple):
+    report: Report
+    unlisted: list[str]  # the parts of the model that the ledger lacks
+
+
+def outcome_of(written):
+    """A report cuts its long lists short, so the ledger is taken from the battery behind it."""
+    with patch.object(check, "report_of", wraps=check.report_of) as reporting:
+        report = written.check()
+    battery = reporting.call_args.args[0]
+    return Outcome(report, unlisted_parts(written, battery.ledger))
 
 
 def described(seed):
