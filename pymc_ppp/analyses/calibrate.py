@@ -20,7 +20,13 @@ from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.request import notes_of, responses_of, seed_of
 from pymc_ppp.fit.source import Fit, open_fit
 from pymc_ppp.models.protocol import Likelihood
-from pymc_ppp.models.resolve import is_model_of, likelihoods_of, model_or_context, modelled
+from pymc_ppp.models.resolve import (
+    is_model_of,
+    likelihoods_of,
+    model_or_context,
+    modelled,
+    refusals_of,
+)
 from pymc_ppp.results.calibration import DATASET, Calibration
 
 REFERENCES = ("posterior", "prior")
@@ -176,6 +182,8 @@ def _require_room(rows: int, datasets: int) -> None:
 
 def _simulable_likelihoods(model: Any, fit: Fit) -> list[Likelihood]:
     """Those of all observed variables, checked or not: reference data replace them all."""
+    for name, (reason, cure) in refusals_of(model).items():
+        raise ValueError(f"Reference data cannot be drawn for {name!r}, as {reason}. {cure}")
     likelihoods = likelihoods_of(model, fit, modelled(model, list(fit.observed)))
     for name, likelihood in likelihoods.items():
         if likelihood.bounds_from_data:

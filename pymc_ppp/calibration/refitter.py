@@ -20,6 +20,8 @@ from pymc_ppp.models.pymc.data import ModelData, observed_by
 from pymc_ppp.models.pymc.graph.program import Program, rebuild
 from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
 from pymc_ppp.models.pymc.premises import model_caveats
+from pymc_ppp.models.pymc.tilts import Tilts
+from pymc_ppp.models.pymc.transforms import Narrowing
 from pymc_ppp.models.resolve import is_model_of
 
 OFFSET = "_offset"  # Bambi's standardised group effects, which it leaves out of a fit
@@ -131,9 +133,17 @@ def _require_refittable(model: Any, fit: Fit, from_prior: bool) -> None:
             f"Refits start at the fit's draws, which lack {listing(lacking)}. "
             "Sample with every free variable among the var_names."
         )
-    caveats = model_caveats(model) if from_prior else ()
-    if obstacles := [caveat.text for caveat in caveats if caveat.status == "unproven"]:
+    if from_prior and (obstacles := _obstacles_to_prior(model)):
         raise no_prior_reference("; ".join(obstacles))
+
+
+def _obstacles_to_prior(model: Any) -> list[str]:
+    """Draws that fall outside an order or an interval are drawn again, so those are none."""
+    obstacles = [caveat.text for caveat in model_caveats(model) if caveat.status == "unproven"]
+    for rv, narrowing in Tilts(model).narrowed.items():
+        if narrowing is Narrowing.UNKNOWN:
+            obstacles.append(f"prior draws would ignore the transform of {rv.name!r}")
+    return obstacles
 
 
 def _cells(name: str, model_data: ModelData) -> tuple[str, Array]:

@@ -11,7 +11,14 @@ from pymc_ppp.fit.draws import weights_of
 from pymc_ppp.fit.observed import OBSERVED_PART
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.values import select_names, variable_of
-from pymc_ppp.models.resolve import likelihoods_of, model_or_context, modelled, with_model_data
+from pymc_ppp.models.refusal import Refusal
+from pymc_ppp.models.resolve import (
+    likelihoods_of,
+    model_or_context,
+    modelled,
+    refusals_of,
+    with_model_data,
+)
 
 
 def responses_of(
@@ -35,6 +42,9 @@ def responses_of(
     names = select_names(list(fit.observed), var_names, filter_vars)
     if var_names is None:
         names = _checkable(fit, names, model, data_pairs)
+    refusals = refusals_of(model)
+    names = _not_refused(names, refusals, var_names)
+    refused = {name: refusal.reason for name, refusal in refusals.items()}
     require_dims(coords, fit, names)
     variables = [variable_of(fit.observed[name], coords) for name in names]
     # Stored prior replicates come first: sample_prior_predictive draws the variables jointly.
@@ -54,10 +64,23 @@ def responses_of(
         counts = likelihood.row_weights if likelihood else None
         if counts is not None and not (counts % 1).any():
             variable = variable.repeated(counts)
-        responses.append(
-            Response(fit, variable, likelihood, data_pairs.get(variable.name), weights)
-        )
+        paired_name = data_pairs.get(variable.name)
+        responses.append(Response(fit, variable, likelihood, paired_name, weights, refused=refused))
     return responses
+
+
+def _not_refused(
+    names: list[str], refusals: Mapping[str, Refusal], var_names: str | Sequence[str] | None
+) -> list[str]:
+    """Those that can get a verdict. One that cannot is an error, if it is asked for by name."""
+    asked = [var_names] if isinstance(var_names, str) else list(var_names or ())
+    kept = [name for name in names if name not in refusals]
+    for name in names:
+        if name in refusals and (name in asked or not kept):
+            reason, cure = refusals[name]
+            others = f" Or check the others alone, with var_names={kept}." if kept else ""
+            raise ValueError(f"{name!r} gets no verdict, as {reason}. {cure}{others}")
+    return kept
 
 
 def require_dims(coords: Mapping[str, Any], fit: Fit, names: Sequence[str]) -> None:
@@ -97,7 +120,10 @@ def notes_of(responses: Sequence[Response], var_names: Any) -> list[str]:
     ]
     notes += dict.fromkeys(note for response in responses for note in response.notes)
     checked = [response.name for response in responses]
-    skipped = [name for name in responses[0].fit.observed if name not in checked]
+    refused = responses[0].refused
+    skipped = [name for name in responses[0].fit.observed if name not in (*checked, *refused)]
+    if var_names is None:
+        notes += [f"Not checked: {name}, as {reason}." for name, reason in refused.items()]
     if skipped and var_names is None:
         notes.append(f"Not checked, for want of replicates or a likelihood: {listing(skipped)}.")
     return notes

@@ -15,7 +15,7 @@ from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.latent import independent
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.scipy import scipy_likelihood
-from pymc_ppp.models.structure import Level, Prior, Structure
+from pymc_ppp.models.structure import SINGLE_VALUE, Level, Prior, Structure
 
 Functions = Mapping[str, Callable[..., Any]]
 
@@ -49,10 +49,10 @@ def _structure(likelihood: Likelihood, functions: Functions, fit: Fit) -> Struct
         elif not law.parameters:
             priors.append(Prior(name, draws, law.given, law.has_moments))
         else:
-            unread[name] = "it is a single value with a learned prior"
-    for name, draws in likelihood.parameters.items():
-        if name not in functions and np.prod([draws.sizes[x] for x in _own_dims(draws, fit)]) > 2:
-            unread[name] = "model= has no function for its prior"
+            unread[name] = SINGLE_VALUE
+    for law in (likelihood, *laws.values()):
+        undeclared = [name for name in law.parameters if name not in functions]
+        unread |= dict.fromkeys(undeclared, "model= has no function for its prior")
     return Structure(tuple(levels), tuple(priors), unread)
 
 

@@ -5,13 +5,17 @@ Arrays are (draws, *the level's shape).
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from pymc_ppp.core.tails import TINY, Array
+from pymc_ppp.distributions.inversion import quantile
 from pymc_ppp.distributions.real_line import normal_log_density
 from pymc_ppp.models.protocol import Law
+
+CENTRAL_TAIL = 0.1  # a point with less of the law on one side of it is no centre
 
 
 @dataclass(frozen=True)
@@ -29,15 +33,27 @@ class Independent:
         return np.copysign(special.ndtri(np.minimum(below, above).clip(min=TINY)), below - above)
 
     def effects(self, shift: Array, drawn: Array) -> Array:
-        return np.broadcast_to(self.law.location() + shift * self.scale(), drawn.shape)
+        return np.broadcast_to(self.centre + shift * self.scale(), drawn.shape)
+
+    @cached_property
+    def centre(self) -> Array:
+        """The law's location; or its median, where truncation has left the location far out."""
+        location = self.law.location()
+        if self.normal:
+            return location
+        below = self.law.cdf(location)
+        is_far = np.minimum(below, 1 - below) < CENTRAL_TAIL
+        if not is_far.any():
+            return location
+        median = quantile(self.law.cdf, np.full(below.shape, 0.5), location, discrete=False)
+        return np.where(is_far, median, location)
 
     def scale(self) -> Array:
         """How far an effect moves with its residual, at the law's centre."""
         if self.normal:
             return np.sqrt(self.law.moments()[1])
-        centre = self.law.location()
-        height = np.exp(normal_log_density(special.ndtri(self.law.cdf(centre))))
-        return height * np.exp(-self.law.log_density(centre))
+        height = np.exp(normal_log_density(special.ndtri(self.law.cdf(self.centre))))
+        return height * np.exp(-self.law.log_density(self.centre))
 
 
 def independent(
@@ -105,7 +121,7 @@ class Autoregressive:
         """About a flat path: the stationary mean, or else the first value."""
         drift, scale = (
             np.moveaxis(values, 1, -1).mean(axis=-1, keepdims=True)
-            for values in (self.innovations.law.location(), self.innovations.scale())
+            for values in (self.innovations.centre, self.innovations.scale())
         )
         pull = 1 - self.lags.sum(axis=-1, keepdims=True)
         path = np.where(pull > 0.05, drift / pull.clip(min=0.05), drawn[..., :1])

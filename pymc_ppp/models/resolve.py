@@ -8,6 +8,7 @@ from pymc_ppp.core.options import listing
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.declared import with_declared
 from pymc_ppp.models.protocol import Likelihood
+from pymc_ppp.models.refusal import Refusal
 from pymc_ppp.models.scipy import scipy_likelihood
 from pymc_ppp.models.state_space import refuse_unread_filter
 from pymc_ppp.models.support import within_support
@@ -35,7 +36,17 @@ def with_model_data(model: Any, fit: Fit) -> Fit:
         from pymc_ppp.models.bambi import with_data_columns
 
         return with_data_columns(model, with_model_data(model.backend.model, fit))
-    if not is_model_of("pymc", model) or fit.group("observed_data"):
+    if not is_model_of("pymc", model):
+        return fit
+    if model.potentials and not model.observed_RVs:
+        names = listing(potential.name for potential in model.potentials)
+        raise ValueError(
+            f"The model has no observed variable: its likelihood is a Potential ({names}), which "
+            "says neither what the data are nor how they vary. Write it as a distribution with "
+            "observed=, such as pm.CustomDist('y', *parameters, logp=logp, logcdf=logcdf, "
+            "observed=y) or pm.Censored, and fit it again."
+        )
+    if fit.group("observed_data"):
         return fit
     from pymc_ppp.models.compat import held_data
 
@@ -52,6 +63,17 @@ def modelled(model: Any, names: Sequence[str]) -> list[str]:
 
         return observed_by(model, names) or list(names)
     return [name for name in names if isinstance(model, Mapping) and name in model] or list(names)
+
+
+def refusals_of(model: Any) -> dict[str, Refusal]:
+    """The observed variables whose likelihood is not the law of their data."""
+    if is_model_of("bambi", model):
+        return refusals_of(model.backend.model)
+    if not is_model_of("pymc", model):
+        return {}
+    from pymc_ppp.models.pymc.tilts import Tilts
+
+    return Tilts(model).refusals()
 
 
 def likelihoods_of(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Likelihood]:

@@ -12,6 +12,8 @@ from pymc_ppp.core.tails import Array
 if TYPE_CHECKING:
     from pymc_ppp.models.protocol import Law
 
+SINGLE_VALUE = "it is a single value with a learned prior"
+
 
 class LevelLaw(Protocol):
     """A level's prior at a batch of draws. Arrays are (draws, *the level's shape)."""
@@ -61,7 +63,7 @@ class Structure:
     """Each comes after those that feed its prior."""
     priors: tuple[Prior, ...] = ()
     unread: Mapping[str, str] = field(default_factory=dict)
-    """The others, each with the reason."""
+    """Every other latent variable, and each of the model's Potentials, with the reason."""
     formula: bool = False
     """The model is written as a formula, so advice can name a term."""
 

@@ -18,6 +18,7 @@ from pymc_ppp.models.pymc.structure.groupings import find_groupings
 from pymc_ppp.models.pymc.structure.levels import effect_name, read_structure
 from pymc_ppp.models.pymc.structure.predictors import distinct, find_predictors
 from pymc_ppp.models.pymc.structure.routes import Upstream
+from pymc_ppp.models.pymc.tilts import Tilts
 from pymc_ppp.models.pymc.verification import verified_reading
 
 
@@ -28,13 +29,14 @@ def pymc_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Li
             "Bambi made this fit, and shifted its intercepts after sampling. "
             "Pass the bambi.Model itself as model=, not the PyMC model inside it."
         )
-    model_data = ModelData(Alignment(model, fit))
-    found = {name: _likelihood(name, model_data) for name in names}
-    caveats = model_caveats(model) + strangers_caveat(model, fit, model_data.alignment)
+    model_data, tilts = ModelData(Alignment(model, fit)), Tilts(model)
+    found = {name: _likelihood(name, model_data, tilts) for name in names}
+    caveats = model_caveats(model) + tilts.caveats(fit.is_prior)
+    caveats += strangers_caveat(model, fit, model_data.alignment)
     return {name: replace(own, caveats=caveats + own.caveats) for name, own in found.items()}
 
 
-def _likelihood(name: str, model_data: ModelData) -> Likelihood:
+def _likelihood(name: str, model_data: ModelData, tilts: Tilts) -> Likelihood:
     response = model_data.response(name)
     conditional, y = condition(response.rv, model_data), response.values
     with naming_failures(name, conditional.parameters):
@@ -61,5 +63,5 @@ def _likelihood(name: str, model_data: ModelData) -> Likelihood:
         groupings=find_groupings(
             upstream, name, y.shape, partial(effect_name, response.rv, model_data)
         ),
-        structure=cache(partial(read_structure, response.rv, model_data)),
+        structure=cache(partial(read_structure, response.rv, model_data, tilts)),
     )

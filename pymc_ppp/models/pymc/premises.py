@@ -16,6 +16,7 @@ from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
 from pymc_ppp.models import compat
+from pymc_ppp.models.pymc.dependence import is_imputed
 from pymc_ppp.models.pymc.graph.compiled import has_loop
 from pymc_ppp.models.pymc.graph.conditional import Conditional
 from pymc_ppp.models.pymc.graph.lowering import is_labelled, lowered
@@ -103,7 +104,7 @@ def _priors(model: Any) -> Iterator[FreeVariable]:
     random = model.basic_RVs
     plain = lowered(random, {}) if any(map(is_labelled, random)) else random
     for rv, copy in zip(model.free_RVs, plain, strict=False):
-        if not rv.name.endswith("_unobserved"):
+        if not is_imputed(rv):
             transform = None if is_labelled(rv) else model.rvs_to_transforms[rv]
             yield FreeVariable(rv.name, copy, transform, set(plain) - {copy})
 
@@ -158,7 +159,7 @@ def _has_heavy_end(prior: FreeVariable) -> bool:
     parents = prior.others.intersection(ancestors([rv], prior.others))
     [rv_alone] = lowered([rv], {x: pt.ones(x.shape, x.dtype) for x in parents})
     point = pt.dscalar()
-    value = pt.full(rv_alone.shape, point)
+    value = pt.full(tuple(evaluate(rv_alone.shape)), point)
     if transform is None:
         # Mass is the density times the width, which grows with the distance.
         far, log_width = FAR_UNTRANSFORMED, pt.log(abs(point))

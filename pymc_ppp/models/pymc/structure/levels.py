@@ -1,6 +1,7 @@
 """Which of a PyMC model's free variables are levels, and which have fixed priors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -9,37 +10,48 @@ import xarray as xr
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RandomVariable
 
-from pymc_ppp.models.compat import FLAT
+from pymc_ppp.models.compat import FLAT, TruncatedRV, distribution_name
 from pymc_ppp.models.pymc.data import ModelData
+from pymc_ppp.models.pymc.dependence import is_imputed
 from pymc_ppp.models.pymc.graph.conditional import Conditional, condition
 from pymc_ppp.models.pymc.graph.program import evaluate, is_fixed, value_sources
 from pymc_ppp.models.pymc.structure.priors import Unreadable, level_law, scalar_law
 from pymc_ppp.models.pymc.structure.routes import SHAPE_ONLY
-from pymc_ppp.models.structure import Level, Prior, Structure
+from pymc_ppp.models.pymc.tilts import Tilts
+from pymc_ppp.models.pymc.transforms import Narrowing, truncated_by
+from pymc_ppp.models.structure import SINGLE_VALUE, Level, Prior, Structure
 
 # The families with a location, and its place among their parameters. The scale comes next.
-LOCATIONS = dict.fromkeys(["normal", "laplace", "cauchy", "logistic", "gumbel"], 0) | {"t": 1}
-OTHER_LOCATIONS = ("lognormal", "truncated_normal", "skewnormal", "multivariate_normal")
+LOCATIONS = {"t": 1} | dict.fromkeys(
+    ["normal", "truncated_normal", "laplace", "cauchy", "logistic", "gumbel"], 0
+)
+OTHER_LOCATIONS = ("lognormal", "skewnormal", "multivariate_normal")
 VECTOR_FAMILIES = ("ZeroSumNormalRV", "MvNormalRV", "RandomWalkRV", "AutoRegressiveRV")
 PRODUCTS = {"Mul", "TrueDiv", "Dot", "Einsum", "Solve", "SolveTriangular", "Scan"}
 COPIES = {"Identity", "ViewOp", "DimShuffle", "Transpose"}
+TRANSFORMED = "its transform may change its prior"
+NO_DRAWS = "the fit lacks its draws"
 
 
-def read_structure(response: Variable, model_data: ModelData) -> Structure:
-    """The levels and the fixed priors above an observed variable."""
+def read_structure(response: Variable, model_data: ModelData, tilts: Tilts) -> Structure:
+    """Each free variable above an observed one, as a level, a fixed prior, or a reason."""
     reader = _Reader(response, model_data)
     levels, priors, unread = [], [], {}
     for rv in reader.latents:
         try:
-            found = reader.read(rv)
+            found = reader.read(rv, tilts)
         except Unreadable as error:
             unread[rv.name] = str(error)
         except (ValueError, IndexError, TypeError, NotImplementedError):
             unread[rv.name] = "its prior cannot be evaluated from the fit's draws"
         else:
-            levels += [found] if isinstance(found, Level) else []
-            priors += [found] if isinstance(found, Prior) else []
+            if isinstance(found, Level):
+                levels.append(found)
+            else:
+                priors.append(found)
+    unread |= {potential.name: "it is a Potential" for potential in model_data.model.potentials}
     return Structure(tuple(levels), tuple(priors), unread)
 
 
@@ -56,11 +68,7 @@ class _Reader:
         self.model_data, self.model = model_data, model_data.model
         self.draws = model_data.fit.parameters
         above = set(ancestors(response.owner.inputs, self.model.observed_RVs))
-        self.latents = [
-            rv
-            for rv in self.model.free_RVs
-            if rv in above and not rv.name.endswith("_unobserved")  # imputed data
-        ]
+        self.latents = [rv for rv in self.model.free_RVs if rv in above and not is_imputed(rv)]
         self.nodes = list(toposort([response]))
         self.parents: dict[Variable, frozenset[Variable]] = {}
         """For each variable, the nearest free variables whose values feed it."""
@@ -70,14 +78,28 @@ class _Reader:
             feeding = frozenset().union(*(self.parents.get(x, ()) for x in sources))
             self.parents |= {x: frozenset([x]) if x in free else feeding for x in node.outputs}
 
-    def read(self, rv: Variable) -> Level | Prior | None:
+    def read(self, rv: Variable, tilts: Tilts) -> Level | Prior:
+        narrowing = tilts.narrowed.get(rv)
         if isinstance(rv.owner.op, FLAT):
-            return None
+            raise Unreadable("its prior is flat")
+        if rv in tilts.changed_priors:
+            raise Unreadable(tilts.changed_priors[rv])
+        if narrowing is Narrowing.ORDER:
+            raise Unreadable("its values are ordered by a transform")
+        if narrowing is Narrowing.UNKNOWN:
+            raise Unreadable(TRANSFORMED)
+        if narrowing and rv.name not in self.draws:
+            raise Unreadable(NO_DRAWS)
         stored, written = (rv, rv) if rv.name in self.draws else self._stand_in(rv)
         draws, shape = self._draws_of(stored)
-        prior = condition(written, self.model_data)
+        declared = prior = condition(written, self.model_data)
+        if narrowing:
+            if rv.owner.op.ndim_supp:
+                raise Unreadable(TRANSFORMED)
+            prior = replace(prior, rv=truncated_by(self.model.rvs_to_transforms[rv], prior.rv))
         is_vector = np.prod(shape) > 1
-        if is_vector and (_learns_scale(prior) or (_is_standard(prior) and self._is_scaled(rv))):
+        is_offset = is_vector and _is_standard(declared) and self._is_scaled(rv)
+        if is_offset or (is_vector and _learns_scale(declared)):
             children = [x for x in self.latents if rv in self._feeding(x.owner)]
             return Level(
                 self.effect(rv).name,
@@ -87,13 +109,16 @@ class _Reader:
                 level_law(prior, shape),
                 children=tuple(child.name for child in children),
             )
-        if not prior.inputs and not prior.conditioned:
-            given, spec = scalar_law(prior.rv, prior, shape)
-            is_proper = np.isfinite(given({}, 1).cdf(np.zeros((1, *shape)))).all()
-            return Prior(stored.name, draws, given, spec.has_moments) if is_proper else None
-        if is_vector:
+        if prior.inputs and is_vector:
             raise Unreadable("its prior has a learned centre and a fixed scale")
-        return None
+        if prior.inputs:
+            raise Unreadable(SINGLE_VALUE)
+        if prior.conditioned:
+            raise Unreadable("its prior depends on an observed variable")
+        given, spec = scalar_law(prior.rv, prior, shape)
+        if not np.isfinite(given({}, 1).cdf(np.zeros((1, *shape)))).all():
+            raise Unreadable("its prior is improper")
+        return Prior(stored.name, draws, given, spec.has_moments)
 
     def _draws_of(self, x: Variable) -> tuple[xr.DataArray, tuple[int, ...]]:
         draws = self.model_data.alignment.ordered(x.name, self.draws[x.name], x.ndim)
@@ -145,7 +170,7 @@ class _Reader:
             for node in steps
         )
         if stored is None or not is_affine or getattr(rv.owner.op, "name", None) != "normal":
-            raise Unreadable("the fit lacks its draws")
+            raise Unreadable(NO_DRAWS)
         mean, scale = rv.owner.op.dist_params(rv.owner)
         blank = pt.zeros(self._draws_of(stored)[1])
         low, high = (graph_replace(stored, {rv: blank + x}) for x in (mean, mean + scale))
@@ -157,25 +182,37 @@ def _operation(node: Apply) -> str:
     return type(getattr(op, "scalar_op", op)).__name__
 
 
-def _parameters(prior: Conditional) -> Sequence[Variable]:
+def _untruncated(prior: Conditional) -> Apply:
     node = prior.rv.owner
-    return [x for x in node.op.dist_params(node) if isinstance(x, pt.TensorVariable)]
+    if isinstance(node.op, TruncatedRV):
+        return node.op.base_rv_op.make_node(*node.inputs[:-2])
+    return node
+
+
+def _parameters(node: Apply) -> list[Variable]:
+    """A law that is built from others, such as a mixture, has no list of its parameters."""
+    is_listed = isinstance(node.op, RandomVariable) or node.op.extended_signature
+    inputs = node.op.dist_params(node) if is_listed else node.inputs
+    return [x for x in inputs if isinstance(x, pt.TensorVariable)]
 
 
 def _learns_scale(prior: Conditional) -> bool:
     """Whether more of a prior is learned than its location."""
-    name, parameters = getattr(prior.rv.owner.op, "name", ""), list(_parameters(prior))
+    node = _untruncated(prior)
+    name, parameters = distribution_name(node.op), _parameters(node)
     if name in LOCATIONS or name in OTHER_LOCATIONS:
         del parameters[LOCATIONS.get(name, 0)]
+    if node is not prior.rv.owner:
+        parameters += prior.rv.owner.inputs[-2:]  # its bounds
     return not set(prior.inputs).isdisjoint(value_sources(parameters))
 
 
 def _is_standard(prior: Conditional) -> bool:
     """Whether it is the kind of prior that offsets have."""
-    op = prior.rv.owner.op
-    if type(op).__name__ in VECTOR_FAMILIES:
+    node = _untruncated(prior)
+    if type(node.op).__name__ in VECTOR_FAMILIES:
         return True
-    if (place := LOCATIONS.get(getattr(op, "name", ""))) is None:
+    if (place := LOCATIONS.get(distribution_name(node.op) or "")) is None:
         return False
-    pairs = zip(_parameters(prior)[place:], (0, 1), strict=True)
+    pairs = zip(_parameters(node)[place : place + 2], (0, 1), strict=True)
     return all(is_fixed(x) and (evaluate(x) == value).all() for x, value in pairs)

@@ -44,12 +44,12 @@ def level_law(
     prior: Conditional, shape: tuple[int, ...]
 ) -> Callable[[Mapping[str, Array], int], LevelLaw]:
     node = prior.rv.owner
-    family, parameters = type(node.op).__name__, node.op.dist_params(node)
+    family = type(node.op).__name__
     if family == "ZeroSumNormalRV":
-        sigma = pt.atleast_Nd(parameters[0], n=len(shape))
+        sigma = pt.atleast_Nd(node.op.dist_params(node)[0], n=len(shape))
         return _Built(partial(ZeroSum, axes=node.op.ndim_supp), prior, [sigma])
     if family == "MvNormalRV" and shape[-1] <= MOST_CORRELATED:
-        mean, covariance = parameters
+        mean, covariance = node.op.dist_params(node)
         root = pt.atleast_Nd(pt.linalg.cholesky(covariance), n=len(shape) + 1)
         return _Built(Correlated, prior, [pt.atleast_Nd(mean, n=len(shape)), root])
     if family == "RandomWalkRV":
