@@ -16,7 +16,11 @@ from tests.generator.trial import (
     outcome_of,
 )
 
-SEEDS = sorted({*range(50), *covering_seeds()})
+RARE_SEEDS = (
+    100,  # three responses share a level, and a transform of one feeds another
+    139,  # ordered categories with imputed gaps
+)
+SEEDS = sorted({*range(50), *covering_seeds(), *RARE_SEEDS})
 
 
 @cache
