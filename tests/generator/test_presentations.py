@@ -42,7 +42,7 @@ MODELS = {
     "stray unit of one response": (
         "stray unit",
         (*NORMAL_PANEL, "responses: on different units", "feedback: none"),
-        ["responses: in several families"],
+        ["responses: in several families", GAPS],  # a response with gaps is always read last
     ),
 }
 RIGHT = [name for name, (fault, *_) in MODELS.items() if fault is None]
