@@ -7,6 +7,7 @@ import xarray as xr
 from pymc_ppp.newcomb import PASSAGE_TIMES
 
 SAMPLE = ("chain", "draw")
+SAMPLED = {"inference_library": "pymc", "sampling_time": 1.0}  # as pm.sample marks a posterior
 
 
 def tree(**groups):
@@ -15,6 +16,8 @@ def tree(**groups):
     for dataset in datasets.values():
         for dim, size in dataset.sizes.items():
             dataset.coords[dim] = np.arange(size)
+    if "posterior" in datasets:
+        datasets["posterior"].attrs.update(SAMPLED)
     return xr.DataTree.from_dict(datasets)
 
 

@@ -5,150 +5,233 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+import xarray as xr
 
 from pymc_ppp.core.caveats import Caveat
+from pymc_ppp.core.r_hat import r_hat
 from pymc_ppp.core.tails import Array
 from pymc_ppp.engine.loop import reduce_draws
 from pymc_ppp.engine.response import Predictive, Replicator, Response
 from pymc_ppp.fit.batch import Batch
-from pymc_ppp.fit.source import Fit
+from pymc_ppp.fit.draws import Draws, Stored
 
 DOUBTFUL, UNRELIABLE = 1.01, 1.1
-FEWEST_DRAWS = 16  # in a chain
-COLUMNS = 15  # of a parameter, and of the fitted values
-EVALUATED_VALUES = 2**22
-FEWEST_EVALUATED = 48  # draws of each chain
+FEWEST_DRAWS = 16  # in a chain; with fewer, R-hat is mostly noise
+CONTRASTS = 15  # of the fitted values; enough that a few wild values cannot sway their quartile
 
-
-def sampler_caveats(fit: Fit) -> Iterator[Caveat]:
-    """What the sampler's own record says."""
-    stats, posterior = fit.group("sample_stats"), fit.parameters
-    if "diverging" in stats and (count := int(stats["diverging"].sum())):
-        yield Caveat(
-            "posterior", "unproven", f"the sampler had {count:,} divergence{'s' * (count > 1)}"
-        )
-    from_pymc = posterior.attrs.get("inference_library") == "pymc"
-    if from_pymc and not stats and "sampling_time" not in posterior.attrs:
-        text = "the draws come with no record of a sampler, so may be an approximation"
-        yield Caveat("posterior", "unproven", text)
+# A large fit is first judged on thinned chains: as many draws as hold FIRST_LOOK_VALUES values,
+# and at least FIRST_LOOK_DRAWS. With that many, chains whose R-hat is 1.05 come out below SETTLED
+# less than once in 1,000 times. Above SETTLED, the look is repeated with MORE_DRAWS times as many.
+FIRST_LOOK_VALUES = 2**22
+FIRST_LOOK_DRAWS = 400
+SETTLED = 1.005
+MORE_DRAWS = 3
+MOST_ENTRIES = 100  # to judge one by one; among more, some would seem doubtful by chance
 
 
 def chain_caveats(response: Response) -> Iterator[Caveat]:
-    """R-hat of the log density, and its median over the fitted values; or of the replicates."""
-    draws = response.draws
-    if draws.length < FEWEST_DRAWS or draws.weights is not None or _parameters_agree(response):
+    """The caveat for the largest R-hat, if that is beyond what chance gives chains so long."""
+    if response.weights is not None:  # the draws alone are then not meant to be the posterior's
         return
-    series = _series(response)
-    found = []
-    if not _agree(series):
-        *whole, middle = (_r_hats(part) for part in np.split(series, [1, 2], axis=2))
-        found = [*np.concatenate(whole), *([np.median(middle)] if len(middle) else [])]
-    r_hat = max([*found, *_recorded(response)], default=1.0)
-    noise = _noise(series)
-    if r_hat > UNRELIABLE + 2 * noise:
-        text = f"the chains disagree on {response.name!r} (R-hat {r_hat:.2f})"
+    found = _r_hats(response)
+    if unreliable := [each.value for each in found if each.is_unreliable]:
+        text = f"the chains disagree on {response.name!r} (R-hat {max(unreliable):.2f})"
         yield Caveat("mixing", "unproven", text)
-    elif r_hat > DOUBTFUL + noise:
-        text = f"the chains have not quite converged on {response.name!r} (R-hat {r_hat:.3f})"
+    elif doubtful := [each.value for each in found if each.is_doubtful]:
+        worst = max(doubtful)
+        text = f"the chains have not quite converged on {response.name!r} (R-hat {worst:.3f})"
         yield Caveat("posterior", "unproven", text)
 
 
-def _noise(series: Array) -> float:
-    """About how far R-hat of so few independent draws can stray by chance."""
-    return 3 / series.shape[1] * (2 if len(series) == 1 else 1)
+@dataclass(frozen=True)
+class _RHat:
+    value: float
+    noise: float
+    """About how far the R-hat of so few independent draws can stray by chance."""
 
+    @classmethod
+    def of(cls, series: Array) -> "_RHat":
+        """The upper quartile over the last axis of (chains, draws, columns).
 
-def _halves(series: Array) -> Array:
-    return series[:, : series.shape[1] // 2 * 2].reshape(2 * len(series), -1, series.shape[2])
-
-
-def _r_hats(series: Array) -> Array:
-    """Of each column of (chains, draws, columns) that varies. One chain is cut in two."""
-    from arviz_stats.base import array_stats
-
-    series = _halves(series) if len(series) == 1 else series
-    series = np.nan_to_num(series, posinf=0, neginf=0)
-    varying = np.ptp(series, axis=(0, 1)) > 1e-12 * np.abs(series).max(axis=(0, 1), initial=0)
-    if not varying.any():
-        return np.empty(0)
-    with np.errstate(all="ignore"):
-        found = array_stats.rhat(series[..., varying], chain_axis=0, draw_axis=1)
-    return found[~np.isnan(found)]
-
-
-def _parameters_agree(response: Response) -> bool:
-    """Then so does any function of them, and the likelihood need not be evaluated."""
-    fit, likelihood = response.fit, response.likelihood
-    arrays = list(fit.parameters.values() if likelihood is None else likelihood.parameters.values())
-    columns = []
-    for array in (array for array in arrays if set(fit.sample_dims) <= set(array.dims)):
-        own = [dim for dim in array.dims if dim not in fit.sample_dims]
-        each = max(1, int(COLUMNS ** (1 / max(len(own), 1))))
-        some = array.variable.isel({dim: slice(each) for dim in own}).transpose(
-            *fit.sample_dims, ...
+        One chain is cut in two.
+        """
+        chains, length, columns = series.shape
+        if chains == 1:
+            length //= 2
+            series = series[:, : 2 * length].reshape(2, length, columns)
+        series = np.nan_to_num(series, posinf=0, neginf=0)
+        values = np.array([r_hat(series[..., column]) for column in range(columns)])
+        varying = values[~np.isnan(values)]
+        return cls(
+            float(np.quantile(varying, 0.75, method="higher")) if len(varying) else 1.0, 3 / length
         )
-        if some.size and some.dtype.kind in "biuf":
-            chains = int(np.prod(some.shape[: len(fit.sample_dims) - 1]))
-            columns.append(some.values.reshape(chains, array.sizes[fit.sample_dims[-1]], -1))
-    if not columns or columns[0].shape[1] < FEWEST_DRAWS:
-        return likelihood is not None
-    return _agree(np.concatenate(columns, axis=2, dtype=float))
+
+    @property
+    def is_doubtful(self) -> bool:
+        return self.value > DOUBTFUL + self.noise
+
+    @property
+    def is_unreliable(self) -> bool:
+        return self.value > UNRELIABLE + 2 * self.noise
 
 
-@np.errstate(all="ignore")  # what is not finite does not agree
-def _agree(series: Array) -> bool:
-    """By the plain split R-hat: ArviZ's takes longer to import than most checks take to run."""
-    both = _halves(np.concatenate([series, np.abs(series - series.mean(axis=(0, 1)))], axis=2))
-    within, between = both.var(axis=1, ddof=1).mean(axis=0), both.mean(axis=1).var(axis=0, ddof=1)
-    return bool(
-        (between <= within * ((DOUBTFUL + _noise(series)) ** 2 - 1 + 1 / both.shape[1])).all()
-    )
+def _r_hats(response: Response) -> list[_RHat]:
+    is_judged = response.draws.length >= FEWEST_DRAWS
+    if response.likelihood is None:  # the sampler's log density stands in for the likelihood's
+        return _of_record(response) + (_of_summaries(response) if is_judged else [])
+    if not is_judged:
+        return []
+    return _of_large_law(response) if _is_large_law(response) else _of_summaries(response)
 
 
-def _recorded(response: Response) -> Array:
-    """With no model, the sampler's log density stands in for the likelihood's."""
-    stats = response.fit.group("sample_stats")
-    recorded = stats.get("lp", stats.get("logp"))
-    if response.likelihood is not None or recorded is None or recorded.dims != ("chain", "draw"):
-        return np.empty(0)
-    return _r_hats(recorded.values[..., None])
+def _of_record(response: Response) -> list[_RHat]:
+    """Of the sampler's log density, if the fit has it."""
+    recorded = response.fit.recorded_log_density
+    if recorded is None:
+        return []
+    series = recorded.values.reshape(-1, recorded.shape[-1], 1)
+    series = _by_chain(series, _stacked_chains(recorded))
+    return [_RHat.of(series)] if series.shape[1] >= FEWEST_DRAWS else []
+
+
+def _is_large_law(response: Response) -> bool:
+    """Whether a few parameters give a covariance too large to factorise hundreds of times."""
+    likelihood, inputs = response.likelihood, response.plan({})[2]
+    assert likelihood is not None
+    is_large = likelihood.width * FIRST_LOOK_DRAWS > FIRST_LOOK_VALUES
+    are_few = sum(stored.width for stored in inputs.values()) <= MOST_ENTRIES
+    return likelihood.event_ndim > 0 and is_large and are_few
+
+
+def _of_large_law(response: Response) -> list[_RHat]:
+    """Of every entry of its parameters; and of the law itself, if anything speaks for that."""
+    _, draws, inputs = response.plan({})
+    entries = np.concatenate([_entries(stored, draws) for stored in inputs.values()], axis=2)
+    entries = _by_chain(entries.astype(float), _stacked_chains(response.fit.parameters))
+    found = [_RHat.of(entry) for entry in np.split(entries, entries.shape[2], axis=2)]
+    if any(each.is_unreliable for each in found):  # labels may be switched, so the law decides
+        return _of_summaries(response)
+    density = _of_record(response) or _look(response, draws.thinned(FEWEST_DRAWS * draws.chains))
+    if any(each.is_doubtful for each in [*found, *density]):
+        return found + _look(response, draws.thinned(_first_look(response)))
+    return found
+
+
+def _entries(stored: Stored, draws: Draws) -> Array:
+    """All of a parameter's draws, as (chains, draws, entries)."""
+    chains = [stored.rows(chain, np.arange(draws.length)) for chain in range(draws.chains)]
+    return np.asarray(chains).reshape(draws.chains, draws.length, -1)
+
+
+def _of_summaries(response: Response) -> list[_RHat]:
+    """Of all the draws; or of fewer, if those plainly agree or plainly disagree."""
+    draws, count = response.draws, _first_look(response)
+    while True:
+        some = draws.thinned(count)
+        found = _look(response, some)
+        agree = all(each.value <= SETTLED for each in found)
+        if agree or any(each.is_unreliable for each in found) or some.length == draws.length:
+            return found
+        count *= MORE_DRAWS
+
+
+def _first_look(response: Response) -> int:
+    """How many draws it takes."""
+    likelihood = response.likelihood
+    cost = max(response.variable.data.size, likelihood.width if likelihood else 0)
+    return max(FIRST_LOOK_VALUES // cost, FIRST_LOOK_DRAWS, FEWEST_DRAWS * response.draws.chains)
+
+
+def _look(response: Response, draws: Draws) -> list[_RHat]:
+    """Each summary's, at these draws."""
+    replicator, _, inputs = response.plan({})
+    fit, likelihood, y = response.fit, response.likelihood, response.variable.values
+    start = partial(_Summaries, replicator, y, _Contrasts.of(len(y)))
+    threads = likelihood is None or likelihood.threads
+    width = max(4 * response.variable.data.size, likelihood.width if likelihood else 0)
+    batches = reduce_draws(start, draws, inputs, width=width, threads=threads).batches
+    chains = _stacked_chains(fit.parameters if likelihood else fit.group(fit.predictive_group))
+    if chains is not None and len(chains) == draws.available:
+        chains = chains[draws.source(np.arange(draws.length))]
+    summaries = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+    series = (summary.reshape(draws.chains, draws.length, -1) for summary in summaries)
+    return [_RHat.of(_by_chain(each, chains)) for each in series]
+
+
+def _stacked_chains(drawn: xr.Dataset | xr.DataArray) -> Array | None:
+    """Each draw's chain, if the chains were stacked into one dimension, as by ``extract``."""
+    is_stacked = "chain" in drawn.coords and "chain" not in drawn.dims
+    return np.ravel(drawn["chain"].values) if is_stacked else None
+
+
+def _by_chain(series: Array, chains: Array | None) -> Array:
+    """Stacked draws, parted into their chains again if those are long enough to be judged."""
+    if chains is None or series.shape[:2] != (1, len(chains)):
+        return series
+    parts = [series[0, chains == chain] for chain in np.unique(chains)]
+    length = min(map(len, parts))
+    return np.stack([part[:length] for part in parts]) if length >= FEWEST_DRAWS else series
+
+
+@dataclass(frozen=True)
+class _Contrasts:
+    """A few sums with random signs, among which all the values are dealt at random."""
+
+    order: Array
+    signs: Array
+    starts: Array
+
+    @classmethod
+    def of(cls, size: int) -> "_Contrasts":
+        rng, count = np.random.default_rng(0), min(size, CONTRASTS)
+        starts = np.arange(count) * size // count
+        return cls(rng.permutation(size), rng.choice([-1.0, 1.0], size), starts)
+
+    def __call__(self, values: Array) -> Array:
+        if values.shape[1] == 1:  # every value has this one
+            return values.copy()
+        dealt = values.take(self.order, axis=1).astype(float, copy=False)
+        dealt *= self.signs
+        return np.add.reduceat(dealt, self.starts, axis=1)
 
 
 @dataclass
-class _Series:
-    """For each draw: two summaries of the whole, and then some single values."""
+class _Summaries:
+    """For each batch, a few summaries that every value enters, each as (draws, columns)."""
 
     replicator: Replicator
     y: Array
-    rows: list[Array] = field(default_factory=list)
+    contrasts: _Contrasts
+    batches: list[list[Array]] = field(default_factory=list)
 
     def add(self, batch: Batch) -> None:
-        predictive, likelihood = Predictive(self.replicator, batch), self.replicator.likelihood
-        shape = (predictive.size, len(self.y))
-        if likelihood is not None and likelihood.has_tails:
-            values = np.broadcast_to(predictive.law.location(), shape)
-            whole = [np.zeros(len(values))] * 2
-        elif likelihood is None or likelihood.can_simulate:
-            values = predictive.replicates
-            whole = [values.mean(axis=1), values.std(axis=1)]
-        else:
-            values, whole = np.zeros(shape), [np.zeros(predictive.size)] * 2
+        self.batches.append(list(self._of(Predictive(self.replicator, batch))))
+
+    def _of(self, predictive: Predictive) -> Iterator[Array]:
+        likelihood = self.replicator.likelihood
         if likelihood is not None and likelihood.has_density:
-            whole[0] = np.broadcast_to(predictive.law.log_density(self.y[None]), shape).sum(axis=1)
-        self.rows.append(np.column_stack([*whole, values[:, :: -(-len(self.y) // COLUMNS)]]))
+            yield _total(predictive.law.log_density(self.y[None]))
+        if likelihood is not None and likelihood.has_tails:
+            yield self.contrasts(predictive.law.location())
+        elif likelihood is None or likelihood.can_simulate:
+            replicates = predictive.replicates.astype(float, copy=False)
+            total = _total(replicates)
+            yield total
+            yield _squares(replicates - total / len(self.y))
+            yield _squares(replicates - self.y)
+            yield self.contrasts(replicates)
 
-    def __add__(self, later: "_Series") -> "_Series":
-        return _Series(self.replicator, self.y, self.rows + later.rows)
+    def __add__(self, later: "_Summaries") -> "_Summaries":
+        return _Summaries(self.replicator, self.y, self.contrasts, self.batches + later.batches)
 
 
-def _series(response: Response) -> Array:
-    replicator, draws, inputs = response.plan({})
-    size, likelihood = response.variable.data.size, response.likelihood
-    joint = likelihood is not None and likelihood.event_ndim > 0  # a draw may cost far more
-    affordable = 0 if joint else min(EVALUATED_VALUES // size, 4000)
-    draws = draws.thinned(max(affordable, FEWEST_EVALUATED * draws.chains))
-    start = partial(_Series, replicator, response.variable.values)
-    threads = likelihood is None or likelihood.threads
-    width = max(4 * size, likelihood.width if likelihood else 0)
-    rows = reduce_draws(start, draws, inputs, width=width, threads=threads).rows
-    return np.concatenate(rows).reshape(draws.chains, draws.length, -1)
+def _squares(differences: Array) -> Array:
+    return _total(np.square(differences, out=differences))
+
+
+def _total(values: Array) -> Array:
+    """Each draw's sum. A value that is not finite is left out, as it would hide all the others."""
+    total = values.sum(axis=1, keepdims=True)
+    if np.isfinite(total).all():
+        return total
+    return values.sum(axis=1, keepdims=True, where=np.isfinite(values))

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from pymc_ppp.core.caveats import Caveat
-from pymc_ppp.engine.convergence import chain_caveats, sampler_caveats
+from pymc_ppp.engine.convergence import chain_caveats
 from pymc_ppp.engine.replicates import other_rows, stored_caveats
 from pymc_ppp.engine.response import Response
+from pymc_ppp.fit.source import Fit
 
 WEIGHTED = Caveat(
     "method",
@@ -17,6 +18,12 @@ NO_MODEL = Caveat(
     "assumed",
     "the prior is proper, and the replicates follow the fitted model and its design",
 )
+UNKNOWN_SAMPLER = Caveat(
+    "posterior",
+    "unproven",
+    "the fit has no record of an exact sampler, so its draws may be an approximation",
+)
+UNSEEN_SAMPLER = Caveat("posterior", "assumed", "the draws are the exact posterior's")
 
 
 def caveats_of(responses: Sequence[Response], *, replicated: bool = True) -> tuple[Caveat, ...]:
@@ -39,5 +46,15 @@ def _caveats(response: Response, replicated: bool) -> Iterator[Caveat]:
     if response.weights is not None:
         yield WEIGHTED
     if not fit.is_prior and response.has_draws:
-        yield from sampler_caveats(fit)
+        yield from _sampler_caveats(fit)
         yield from chain_caveats(response)
+
+
+def _sampler_caveats(fit: Fit) -> Iterator[Caveat]:
+    """What the sampler's own record says, or that there is none."""
+    stats = fit.group("sample_stats")
+    if "diverging" in stats and (count := int(stats["diverging"].sum())):
+        text = f"the sampler had {count:,} divergence{'s' * (count > 1)}"
+        yield Caveat("posterior", "unproven", text)
+    if fit.sampler != "exact":
+        yield UNKNOWN_SAMPLER if fit.sampler == "unknown" else UNSEEN_SAMPLER

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,8 @@ import xarray as xr
 from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.fit.files import EXPECTED, open_file
 from pymc_ppp.fit.observed import observed_variables
+from pymc_ppp.fit.sampler import Sampler, sampler_of
+from pymc_ppp.fit.storage import keeping_copies
 
 PARAMETER_GROUPS = {
     "posterior_predictive": "posterior",
@@ -30,6 +32,8 @@ class Fit:
     sample_dims: tuple[str, ...]
     held_out: bool = False
     """The data are new rows, and every array is in the model's own order."""
+    sampler: Sampler = "unseen"
+    """What made the posterior, by the groups as the user brought them."""
 
     def group(self, name: str) -> xr.Dataset:
         """A group, or an empty Dataset."""
@@ -51,6 +55,16 @@ class Fit:
     def constants(self) -> xr.Dataset:
         return self.group("constant_data")
 
+    @property
+    def recorded_log_density(self) -> xr.DataArray | None:
+        """The sampler's, over the sample dimensions. Of several steps, it is the last one's."""
+        stats = self.group("sample_stats")
+        recorded = stats.get("lp", stats.get("logp"))
+        if recorded is None or not recorded.size or not set(self.sample_dims) <= set(recorded.dims):
+            return None
+        steps = [dim for dim in recorded.dims if dim not in self.sample_dims]
+        return recorded.isel(dict.fromkeys(steps, -1), drop=True).transpose(*self.sample_dims)
+
     @cached_property
     def observed(self) -> dict[str, xr.DataArray]:
         """The data in memory under the user's names, with NaN at gaps, imputed ones included."""
@@ -70,11 +84,10 @@ def open_fit(
 ) -> Iterator[Fit]:
     """View ``data`` as a fit. A file is opened for reading only, and closed afterwards."""
     require_choice("group", group, PARAMETER_GROUPS)
-    if isinstance(data, str | os.PathLike):
-        with open_file(Path(data).expanduser()) as tree:
-            yield _view(tree, group, sample_dims)
-    else:
-        yield _view(data, group, sample_dims)
+    is_path = isinstance(data, str | os.PathLike)
+    opening = open_file(Path(data).expanduser()) if is_path else nullcontext(data)
+    with opening as tree, keeping_copies():
+        yield _view(tree, group, sample_dims)
 
 
 def _view(data: Any, group: str, sample_dims: str | Sequence[str] | None) -> Fit:
@@ -97,7 +110,7 @@ def _view(data: Any, group: str, sample_dims: str | Sequence[str] | None) -> Fit
     groups |= {name: _with_draw_dims(groups[name]) for name in names}
     dims = _sample_dims([groups[name] for name in names], sample_dims)
     groups |= {name: _unstacked(groups[name], dims) for name in names}
-    return Fit(groups, group, dims)
+    return Fit(groups, group, dims, sampler=sampler_of(groups))
 
 
 def _with_draw_dims(group: xr.Dataset) -> xr.Dataset:

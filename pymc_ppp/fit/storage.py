@@ -1,18 +1,24 @@
 """Reading draws from a file without holding it in memory, and without reading it many times."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import tempfile
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from pymc_ppp.fit.draws import Stored
 from pymc_ppp.fit.files import reading
+
+if TYPE_CHECKING:
+    from pymc_ppp.fit.draws import Stored
 
 SPAN_BYTES = 2**24
 
@@ -41,6 +47,33 @@ def draws_per_read(stored: Stored) -> int:
     return chunks[draw] if (chunks := file_chunks(stored)) else 1
 
 
+@dataclass
+class _Copies:
+    """Temporary copies by draw, each beside its original, so that the original's id stays taken."""
+
+    stack: ExitStack
+    made: dict[int, tuple[xr.Variable, xr.Variable]] = field(default_factory=dict)
+
+    def of(self, stored: Stored, chunks: dict[Hashable, int]) -> xr.Variable:
+        if id(stored.variable) not in self.made:
+            folder = self.stack.enter_context(tempfile.TemporaryDirectory(prefix="pymc_ppp_"))
+            _copy_by_draw(stored, chunks, path := Path(folder) / "draws.nc")
+            copy = self.stack.enter_context(xr.open_dataarray(path, engine="h5netcdf", cache=False))
+            self.made[id(stored.variable)] = stored.variable, copy.variable
+        return self.made[id(stored.variable)][1]
+
+
+_KEPT: ContextVar[_Copies | None] = ContextVar("copies", default=None)
+
+
+@contextmanager
+def keeping_copies() -> Iterator[None]:
+    """Within this, every pass over an array's draws reads the same temporary copy."""
+    with ExitStack() as stack:
+        stack.callback(_KEPT.reset, _KEPT.set(_Copies(stack)))
+        yield
+
+
 @contextmanager
 def readable_by_draw(stored: Stored) -> Iterator[Stored]:
     """The array itself; or, if its file is chunked by observation, a temporary copy by draw."""
@@ -48,11 +81,9 @@ def readable_by_draw(stored: Stored) -> Iterator[Stored]:
     if chunks is None or _is_by_draw(stored, chunks):
         yield stored
         return
-    with tempfile.TemporaryDirectory(prefix="pymc_ppp_") as folder:
-        path = Path(folder) / "draws.nc"
-        _copy_by_draw(stored, chunks, path)
-        with xr.open_dataarray(path, engine="h5netcdf", cache=False) as copy:
-            yield replace(stored, variable=copy.variable)
+    with ExitStack() as stack:
+        copies = _KEPT.get() or _Copies(stack)
+        yield replace(stored, variable=copies.of(stored, chunks))
 
 
 def _is_by_draw(stored: Stored, chunks: dict[Hashable, int]) -> bool:
