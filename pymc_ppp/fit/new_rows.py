@@ -11,6 +11,7 @@ import xarray as xr
 from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.align import is_unnamed
+from pymc_ppp.fit.row_order import in_one_order
 
 MOST_NEW_GROUPS = 100_000
 Arrays = Mapping[str, xr.DataArray]
@@ -82,6 +83,7 @@ def read_rows(
         for dim in array.dims
     }
     observed = {name: old for name, old in template.observed.items() if name in given}
+    given |= _ordered_rows(given, observed, template, fitted)
     for name, old in observed.items():
         rows.axes |= _row_axes(name, old, given)
     rows.axes |= _twins(rows.axes, fitted, given, template, indexes)
@@ -107,6 +109,34 @@ def read_rows(
     for name in others:
         _add_column(rows, name, given[name], as_coordinate=name in coordinates)
     return rows
+
+
+def _ordered_rows(
+    given: Mapping[str, Any], observed: Arrays, template: Template, dims: Collection[Hashable]
+) -> dict[str, Any]:
+    """What runs along each response's first dimension, in one order."""
+    ordered: dict[str, Any] = {}
+    arrays = {**template.constants, **template.observed}
+    for response in (old for old in observed.values() if old.ndim):
+        dim = response.dims[0]
+        columns = {
+            name: ordered.get(name, values)
+            for name, values in given.items()
+            if (_shares_rows(arrays[name], response) if name in arrays else name not in dims)
+            or name == dim
+        }
+        labels = _labels(dim, given[str(dim)]) if dim in given else None
+        responses = [name for name in observed if name in columns]
+        ordered |= in_one_order(columns, responses, dim, labels)
+    return ordered
+
+
+def _shares_rows(old: xr.DataArray, response: xr.DataArray) -> bool:
+    if old.shape[:1] != response.shape[:1]:
+        return False
+    return (
+        old.dims[0] == response.dims[0] or is_unnamed(old.dims[0]) or is_unnamed(response.dims[0])
+    )
 
 
 def relabelled(array: xr.DataArray, axes: Mapping[Hashable, Axis]) -> xr.DataArray:

@@ -132,6 +132,8 @@ def held_data(model: Any) -> dict[str, xr.Dataset]:
 
 # Bambi
 
+SAME_ENCODING = 1e-6  # of a column's largest value, which allows for single precision
+
 
 def bambi_components(model: Any) -> list[Any]:
     """The parameters that have a formula, the main one first. The model must be built."""
@@ -158,18 +160,25 @@ def bambi_distribution(model: Any) -> Any:
 
 def formula_codes(factor: Any) -> Array:
     """Each row's position among the levels of a formula's categorical variable."""
+    return pd.Index(factor.levels).get_indexer(_unboxed(factor._intermediate_data))
+
+
+def _unboxed(values: Any) -> Array:
+    """Those of a categorical variable, which ``C()`` and its kin wrap."""
     from formulae.categorical import CategoricalBox
 
-    data = factor._intermediate_data
-    values = np.asarray(data.data if isinstance(data, CategoricalBox) else data)
-    return pd.Index(factor.levels).get_indexer(values)
+    return np.asarray(values.data if isinstance(values, CategoricalBox) else values)
 
 
-def bambi_with_rows(model: Any, table: pd.DataFrame, *, centred: bool) -> Any:
+def bambi_with_rows(
+    model: Any, table: pd.DataFrame, stacked: pd.DataFrame, *, centred: bool
+) -> Any:
     """A built copy of a model, on other rows. Its transforms and categories are the original's.
 
-    Unseen groups are added after the others. ``centred`` takes the original's means off the
-    predictors, for intercepts that were never shifted back.
+    Some transforms, such as ``binary``, keep no memory of the training rows. So each is worked out
+    on ``stacked``: those rows and then the ``table``. Unseen groups are added after the others.
+    ``centred`` takes the original's means off the predictors, for intercepts that were never
+    shifted back.
     """
     mark = "_" * ("_components" in vars(model))  # from Bambi 0.18
     components = dict(getattr(model, mark + "components"))
@@ -177,12 +186,12 @@ def bambi_with_rows(model: Any, table: pd.DataFrame, *, centred: bool) -> Any:
         if hasattr(component, "terms"):
             centre = centred and component.intercept_term
             terms = {
-                key: _term_on(term, table, centred=centre and key in component.common_terms)
+                key: _term_on(term, stacked, centred=centre and key in component.common_terms)
                 for key, term in component.terms.items()
             }
             components[name] = _with(component, terms=terms)
     response = getattr(model, mark + "response_component")
-    response = _with(response, term=_response_on(response.term, table, response.response.env))
+    response = _with(response, term=_response_on(response.term, stacked, response.response.env))
     changes = {mark + "components": components, mark + "response_component": response}
     new = _with(model, data=table, center_predictors=False, **changes)
     new.build()
@@ -199,20 +208,21 @@ def _with(original: Any, **attributes: Any) -> Any:
     return changed
 
 
-def _term_on(term: Any, table: pd.DataFrame, *, centred: bool) -> Any:
+def _term_on(term: Any, stacked: pd.DataFrame, *, centred: bool) -> Any:
+    trained = term.data.shape[0]
     if not hasattr(term.term, "factor"):
-        own = _product_on(term.term, table)
+        own = _product_on(term.term, stacked, trained)
         if hasattr(term, "hsgp"):  # whose domain is set from its rows
             fixed = term.hsgp_attributes | {"c": None, "L": np.atleast_2d(term.L)}
             return _with(term, term=own, hsgp_attributes=fixed)
         means = term.data.mean(axis=0) if centred else 0
         return _with(term, term=own, data=np.squeeze(own.data) - means)
-    factors = [_factor_on(factor, table) for factor in term.term.factor.components]
+    factors = [_factor_on(factor, stacked) for factor in term.term.factor.components]
     cells = [formula_codes(factor) for factor in factors]
     codes = np.ravel_multi_index(cells, [len(factor.levels) for factor in factors])
     groups = [":".join(map(str, cell)) for cell in itertools.product(*(f.levels for f in factors))]
-    slopes = _product_on(term.term.expr, table)
-    x = np.reshape(slopes.data, (len(table), -1))
+    slopes = _product_on(term.term.expr, stacked, trained)
+    x = np.reshape(slopes.data, (len(codes), -1))
     columns = codes[:, None] * x.shape[1] + np.arange(x.shape[1])
     starts, shape = np.arange(len(x) + 1) * x.shape[1], (len(x), len(groups) * x.shape[1])
     matrix = sparse.csr_matrix((x.ravel(), columns.ravel(), starts), shape)
@@ -221,44 +231,59 @@ def _term_on(term: Any, table: pd.DataFrame, *, centred: bool) -> Any:
     return _with(term, term=own, data=matrix, group_index=codes)
 
 
-def _product_on(product: Any, table: pd.DataFrame) -> Any:
+def _product_on(product: Any, stacked: pd.DataFrame, trained: int) -> Any:
     """One of formulae's terms."""
-    changed = _with(product, data=product.eval_new_data(table))
+    changed = _with(product, data=product.eval_new_data(stacked)[trained:])
     if hasattr(product, "components"):
-        changed.components = [
-            _with(x, value=x.eval_new_data(table), _intermediate_data=_raw(x, table))
-            for x in product.components
-        ]
+        changed.components = [_variable_on(x, stacked) for x in product.components]
     return changed
 
 
-def _raw(variable: Any, table: pd.DataFrame) -> Any:
+def _variable_on(variable: Any, stacked: pd.DataFrame) -> Any:
+    value = _new_part(variable.name, variable.eval_new_data(stacked), variable.value)
+    if variable.kind != "categoric":
+        return _with(variable, value=value)
+    raw = _categories(variable, stacked)[len(variable.value) :]
+    return _with(variable, value=value, _intermediate_data=raw)
+
+
+def _new_part(name: str, stacked: Array, fitted: Array) -> Array:
+    """The new rows of a formula's variable, if they have left the training rows as they were."""
+    then, now = np.ravel(fitted).astype(float), np.ravel(stacked[: len(fitted)]).astype(float)
+    rounding = SAME_ENCODING * abs(then[np.isfinite(then)]).max(initial=0)
+    if then.shape != now.shape or not np.allclose(then, now, 0, rounding):
+        raise ValueError(
+            f"The new rows change what {name!r} means, so they cannot be encoded as the training "
+            "rows were. Work it out as a column of the data, or use center() or scale()."
+        )
+    return stacked[len(fitted) :]
+
+
+def _categories(variable: Any, table: pd.DataFrame) -> Array:
     is_call = hasattr(variable, "call")
-    return variable.call.eval(table, variable.env) if is_call else table[variable.name]
+    return _unboxed(variable.call.eval(table, variable.env) if is_call else table[variable.name])
 
 
-def _factor_on(factor: Any, table: pd.DataFrame) -> Any:
-    from formulae.categorical import CategoricalBox
-
-    raw = _raw(factor, table)
-    seen = pd.Index(np.asarray(raw.data if isinstance(raw, CategoricalBox) else raw)).unique()
-    return _with(
-        factor, _intermediate_data=raw, levels=[*factor.levels, *seen.difference(factor.levels)]
-    )
+def _factor_on(factor: Any, stacked: pd.DataFrame) -> Any:
+    raw = _categories(factor, stacked)
+    levels = [*factor.levels, *pd.Index(raw).unique().difference(factor.levels)]
+    codes = _new_part(factor.name, pd.Index(levels).get_indexer(raw), formula_codes(factor))
+    return _with(factor, _intermediate_data=raw[-len(codes) :], levels=levels)
 
 
-def _response_on(term: Any, table: pd.DataFrame, env: Any) -> Any:
-    (variable,) = term.term.components
-    if variable.kind == "categoric" and not hasattr(variable, "call"):
-        if unknown := set(table[variable.name]) - set(variable.levels):
-            raise ValueError(f"The categories {sorted(unknown)} of {variable.name!r} are unknown.")
-        categories = pd.Categorical(np.asarray(table[variable.name]), variable.levels, ordered=True)
-        table = table.assign(**{variable.name: categories})
-    variable = copy.copy(variable)
-    variable.set_type(*(table, env) if hasattr(variable, "call") else (table,))
+def _response_on(term: Any, stacked: pd.DataFrame, env: Any) -> Any:
+    (fitted,) = term.term.components
+    if fitted.kind == "categoric" and not hasattr(fitted, "call"):
+        if unknown := set(stacked[fitted.name]) - set(fitted.levels):
+            raise ValueError(f"The categories {sorted(unknown)} of {fitted.name!r} are unknown.")
+        categories = pd.Categorical(np.asarray(stacked[fitted.name]), fitted.levels, ordered=True)
+        stacked = stacked.assign(**{fitted.name: categories})
+    variable = copy.copy(fitted)
+    variable.set_type(*(stacked, env) if hasattr(variable, "call") else (stacked,))
     variable.set_data(True)
-    if term.term.kind == "categoric" and variable.levels != term.term.components[0].levels:
+    if term.term.kind == "categoric" and variable.levels != fitted.levels:
         raise ValueError(f"The categories of {variable.name!r} are not the fitted ones.")
+    variable.value = _new_part(variable.name, variable.value, fitted.value)
     return _with(term, term=_with(term.term, components=[variable], data=variable.value))
 
 

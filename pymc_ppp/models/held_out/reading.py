@@ -17,8 +17,11 @@ from pymc_ppp.models.held_out.effects import latents_of, require_predictable, wi
 from pymc_ppp.models.held_out.series import continued, time_axis_of
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.resolve import is_model_of, likelihoods_of
+from pymc_ppp.models.sampled import data_in_law, law_at_draws
 from pymc_ppp.models.structure import Structure
 from pymc_ppp.models.support import OutsideSupport
+
+SAME_DENSITY = 1e-5  # allows for single precision
 
 
 class Reading(NamedTuple):
@@ -64,6 +67,8 @@ def read_model(
         indexes = _indexes(template, list(flat.values()), latents, fit)
         rows = read_rows(columns, template, indexes, strict=strict)
         parameters = template.parameters
+        for name, own in flat.items():
+            _require_separate_rows(model, fit, name, own, template, rows)
     for name, own in flat.items():
         require_predictable(own, fit, name, rows.axes)
     new = _with_rows(fit, rows, parameters, latents)
@@ -232,6 +237,53 @@ def _require_any_length(
         for name, group in fit.groups.items()
     }
     _likelihoods(model, replace(fit, groups=groups), names)
+
+
+def _require_separate_rows(
+    model: Any, fit: Fit, name: str, training: Likelihood, template: Template, rows: NewRows
+) -> None:
+    """A row's law must not change with the data of other rows, as it does under x − x.mean().
+
+    One training row is copied into the place of all the others, and its density is compared.
+    """
+    y = template.observed[name]
+    dim = next((dim for dim in y.dims[: y.ndim - training.event_ndim] if dim in rows.axes), None)
+    if dim is None or not training.has_density:
+        return
+    row_dims = [own for own, axis in rows.axes.items() if axis is rows.axes[dim]]
+    if not any(set(row_dims) & set(x.dims) for x in template.constants.values()):
+        return
+    place, row = y.dims.index(dim), _middling_row(y, dim)
+
+    def copied(arrays: Mapping[str, xr.DataArray]) -> dict[str, xr.DataArray]:
+        picks = dict.fromkeys(row_dims, np.full(y.sizes[dim], row))
+        return {
+            key: x.copy(data=x.variable.isel(picks, missing_dims="ignore").values)
+            for key, x in arrays.items()
+        }
+
+    def density(likelihood: Likelihood, own: Fit) -> Array:
+        values = data_in_law(likelihood, own, name)[None]
+        return law_at_draws(likelihood, own, 2).log_density(values).take(row, axis=1 + place)
+
+    # Earlier values of the response may feed a row, and then they must stay as they are.
+    observed = dict(template.observed) if training.conditioned else copied(template.observed)
+    copies = NewRows(observed, copied(template.constants))
+    trial = _with_rows(fit, copies, template.parameters, ())
+    alone = density(_likelihoods(model, trial, [name])[name], trial)
+    if not np.allclose(alone, density(training, fit), SAME_DENSITY, SAME_DENSITY, equal_nan=True):
+        raise ValueError(
+            f"The law of a row of {name!r} depends on the data of other rows, as under "
+            "x - x.mean(), so it would mean something else on the new rows. Work out such terms "
+            "outside the model, with the training rows' constants, and pass them as data."
+        )
+
+
+def _middling_row(y: xr.DataArray, dim: Hashable) -> int:
+    """One that lies on no edge of the support, where the law goes by the other values too."""
+    means = y.mean([own for own in y.dims if own != dim]).values
+    values, rows = np.unique(means, return_index=True)
+    return int(rows[np.isfinite(values).sum() // 2])
 
 
 def _tied_to_training(names: Sequence[str]) -> ValueError:

@@ -111,3 +111,56 @@ def test_the_battery_knows_the_frame_s_columns(grouped):
 def test_bad_frames_are_refused(grouped, rows, message):
     with pytest.raises(ValueError, match=message):
         ppp.check(grouped[1], model=grouped[0], new_data=rows)
+
+
+LACKING = NEW.assign(f=list("bcbcb"), g=list("qrrqr"), answer="yes", grade="C")
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "binary(f) + B(g, 'p'):x + (0 + binary(f) | g) + (1 | C(g))",
+        "C(f, Sum) + S(g) + T(answer, 'yes') + C(grade)",
+        "bs(x, df=4) + center(share) + np.log(positive) + (scale(x) | f) + offset(binary(g) * x)",
+    ],
+)
+def test_rows_that_lack_a_level_keep_the_training_encoding(terms):
+    model, fit = fitted(f"real ~ {terms}", "gaussian")
+    # Beside the training rows, every level is there for Bambi to see.
+    whole = pd.concat([DATA, LACKING], ignore_index=True)
+    draws = model.predict(fit, data=whole, inplace=False).posterior
+    draws = draws.isel(__obs__=slice(len(DATA), None))
+    found = ppp.pointwise(fit, model=model, new_data=LACKING).p["real"]
+    np.testing.assert_allclose(found, upper(normal(draws), LACKING.real))
+
+
+def test_a_response_that_lacks_a_level_keeps_the_training_encoding():
+    model, fit = fitted("binary(answer) ~ x", "bernoulli")  # "no" is the success
+    chances = model.predict(fit, data=LACKING, inplace=False).posterior["p"].values
+    (found,) = ppp.pointwise(fit, model=model, new_data=LACKING).p.values()
+    np.testing.assert_allclose(found, upper(stats.bernoulli(chances), np.zeros(5)))
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows"),
+    [
+        ("real ~ I(x - np.mean(x))", NEW),
+        ("real ~ binary(f)", NEW.assign(f="A")),  # which would become the success
+        ("I(real - np.mean(real)) ~ x", NEW),
+        ("real ~ (1 | C(x > np.median(x)))", NEW.assign(x=9.0)),
+    ],
+)
+def test_a_term_that_the_new_rows_would_change_is_refused(formula, rows):
+    model, fit = fitted(formula, "gaussian")
+    with pytest.raises(ValueError, match="cannot be encoded as the training rows were"):
+        ppp.pointwise(fit, model=model, new_data=rows)
+
+
+def test_the_columns_of_a_dict_are_matched_by_label(grouped):
+    model, fit = grouped
+    columns = {"f": NEW.f.to_numpy(), "x": NEW.x[::-1], "g": NEW.g[::-1].to_xarray()}
+    found, expected = (
+        ppp.pointwise(fit, model=model, new_data=rows).p["real"]
+        for rows in (columns | {"real": NEW.real}, NEW)
+    )
+    xr.testing.assert_allclose(found, expected)

@@ -321,3 +321,64 @@ def test_new_categories_are_each_set_against_the_rest():
     assert wrong.findings[0].startswith("for category")
     rarest = upper(model, fit, {"y": [2]}, ties="inclusive")
     assert rarest == pytest.approx(chances[2], abs=0.05)
+
+
+def with_groups():
+    with pm.Model() as model:
+        u = pm.Normal("u", pm.Normal("a"), pm.HalfNormal("s"), shape=3)
+        mu = u[pm.Data("g", GROUP)] + pm.Data("x", X)
+        pm.Normal("y", mu, 0.5, observed=pm.Data("y_data", Y))
+    return model, tree_of(model, a=A, s=S, u=U)
+
+
+@pytest.mark.parametrize("wrap", [pd.Series.copy, xr.DataArray])
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(7),
+        pd.Index([3, 1, 0, 6, 2, 5, 4]),
+        pd.Index(list("gfabcde")),
+        pd.MultiIndex.from_arrays([[0, 0, 0, 1, 1, 1, 1], [0, 1, 2, 0, 1, 2, 3]]),
+    ],
+)
+def test_shuffled_columns_are_matched_with_the_response(index, wrap):
+    model, fit = with_groups()
+    frame = pd.DataFrame({"x": NEW_X, "g": GROUP[:7], "y": NEW_Y}, index)
+    rows = {"x": frame.x.iloc[::-1], "g": frame.g.iloc[[1, 2, 3, 4, 5, 6, 0]], "y": frame.y}
+    found = upper(model, fit, {name: wrap(own) for name, own in rows.items()})
+    np.testing.assert_allclose(found, averaged(stats.norm(U[:, GROUP[:7]] + NEW_X, 0.5), NEW_Y))
+
+
+def test_a_shuffled_series_of_the_rows_labels_is_matched_too():
+    model, fit = line()
+    frame = pd.DataFrame(ROWS | {"obs": pd.date_range("2020-01-01", periods=7)})
+    rows = {"x": NEW_X, "y": frame.y, "obs": frame.obs[::-1]}
+    found = ppp.pointwise(fit, model=model, new_data=rows).p["y"]
+    np.testing.assert_allclose(found.sel(obs=frame.obs.values), averaged(line_law(), NEW_Y))
+
+
+@pytest.mark.parametrize(
+    ("x", "g", "y", "message"),
+    [
+        (range(7), range(6, -1, -1), None, "different orders"),
+        (range(2, 9), range(1, 8), range(1, 8), "labels differ or repeat"),
+        ([1, 1, 2, 2, 3, 3, 4], *[[4, 3, 3, 2, 2, 1, 1]] * 2, "labels differ or repeat"),
+    ],
+)
+def test_columns_that_cannot_be_matched_are_refused(x, g, y, message):
+    model, fit = with_groups()
+    rows = {"x": pd.Series(NEW_X, x), "g": pd.Series(GROUP[:7], g)}
+    with pytest.raises(ValueError, match=message):
+        upper(model, fit, rows | {"y": NEW_Y if y is None else pd.Series(NEW_Y, y)})
+
+
+@pytest.mark.parametrize(
+    "term",
+    [lambda x: x - x.mean(), lambda x: x / x.max(), lambda x: x - x[0], lambda x: x.cumsum()],
+)
+def test_a_term_that_is_worked_out_across_the_rows_is_refused(term):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * term(pm.Data("x", X)), observed=pm.Data("y_data", Y))
+    for either in (model, lambda b, x: stats.norm(b * term(np.ravel(x)))):
+        with pytest.raises(ValueError, match="depends on the data of other rows"):
+            upper(either, tree_of(model, b=B), ROWS)
