@@ -14,12 +14,13 @@ from pymc_ppp.residuals.residuals import Residuals
 MOST_CAUSES = 6  # of one source; further faults are not searched for symptoms
 # A gain has vanished if it is within the noise of an elpd difference, or has mostly gone.
 NOISE, REMNANT = 3.0, 0.2
+LEAST_GAIN = 0.5  # no failed check is worth nothing, so a patch that gains less misses its fault
 
 
 class Diagnosis(NamedTuple):
     finding: Finding
     gain: float
-    """NaN if there is no patch."""
+    """NaN if it is not known: there is no patch, or the patch cannot measure the fault."""
     distance: float
     """Of the statistic from the replicates', in their sds. It orders findings that have no gain."""
     explained_by: Check | None = None
@@ -53,7 +54,13 @@ def diagnoses(failed: Mapping[Check, xr.Dataset], residuals: Residuals) -> dict[
     fits = {check: patch.fit(intervals) for check, patch in patches.items()}
     alone = {check: max(np.nan_to_num(gain), 0) for check, (gain, _) in fits.items()}
     found |= {check: found[check]._replace(gain=gain) for check, gain in alone.items()}
+    # A patch takes the values for independent. Where they are not, its gain is no measure of the
+    # fault, though it can tell the symptoms among those faults that it sees.
+    marginal = getattr(residuals, "marginal", False)
+    fits = {check: fit for check, fit in fits.items() if alone[check] >= LEAST_GAIN or not marginal}
     for _ in range(MOST_CAUSES):
+        if not fits:
+            break
         cause = _cause(fits, patches)
         intervals = fits.pop(cause)[1]
         for check in list(fits):
@@ -63,9 +70,10 @@ def diagnoses(failed: Mapping[Check, xr.Dataset], residuals: Residuals) -> dict[
             else:
                 found[check] = found[check]._replace(gain=alone[check], explained_by=cause)
                 del fits[check]
-        if not fits:
-            break
-    return found
+    return {
+        check: own._replace(gain=np.nan) if marginal or own.gain < LEAST_GAIN else own
+        for check, own in found.items()
+    }
 
 
 def _proportional(finding: Finding, residuals: Residuals) -> Finding:

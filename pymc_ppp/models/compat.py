@@ -240,7 +240,14 @@ def _product_on(product: Any, stacked: pd.DataFrame, trained: int) -> Any:
 
 
 def _variable_on(variable: Any, stacked: pd.DataFrame) -> Any:
-    value = _new_part(variable.name, variable.eval_new_data(stacked), variable.value)
+    try:
+        value = variable.eval_new_data(stacked)
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError(
+            f"Cannot work out {variable.name!r} on the new rows ({str(error).strip('. ')}). A term "
+            "must be made of the data's columns, with their fitted types and levels."
+        ) from error
+    value = _new_part(variable.name, value, variable.value)
     if variable.kind != "categoric":
         return _with(variable, value=value)
     raw = _categories(variable, stacked)[len(variable.value) :]

@@ -53,6 +53,8 @@ class Reference:
     units: str = ""
     centred: bool = False
     """An atom's residual is its mean, which spares the noise of drawing it. Ranks stay exact."""
+    marginal: bool = False
+    """Values may share effects that their own laws average over, as those of a new group do."""
 
     def __call__(self, predictive: Predictive) -> Residuals:
         return HeldOutResiduals(self, self.y, predictive)
@@ -97,6 +99,10 @@ class HeldOutResiduals(LawResiduals):
     @property
     def invalid(self) -> Array:
         return self._invalid
+
+    @property
+    def marginal(self) -> bool:
+        return self.reference.marginal
 
     def replicate(self) -> Residuals:
         return HeldOutResiduals(self.reference, self.predictive.replicates, self.predictive)
@@ -165,6 +171,9 @@ def _source(
     response: HeldOut, design: Design, reference: Reference, *, cures: dict[str, str]
 ) -> Source:
     law, likelihood = reference.law, response.likelihood
+    # Stored predictions do not say whether their groups are new.
+    may_be_new = response.has_new_groups if likelihood else bool(design.groupings)
+    reference = replace(reference, marginal=may_be_new)
     natural = law.whole and law.ordered.min() >= 0
     kind: Kind = "binary" if reference.support_size == 2 else "count" if law.whole else "continuous"
     kind = "ordered" if likelihood and likelihood.kind == "ordered" else kind

@@ -1,5 +1,6 @@
 """The result of ``check``."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.estimators import Precision
+from pymc_ppp.core.tails import TINY
 from pymc_ppp.core.writing import drafted
 from pymc_ppp.results.base import Result, cell_text
 from pymc_ppp.results.evidence import Evidence
@@ -20,6 +22,8 @@ SHOWN_FINDINGS = 6
 SHOWN_SYMPTOMS = 6
 SHOWN_PASSES = 3
 SMALL_GAIN = 0.005  # for each observation
+# A patch that fits a fault gains about −log p. One that gains under this share of that misses it.
+SEEN_SHARE = 0.25
 
 
 class Line(NamedTuple):
@@ -33,6 +37,12 @@ class Line(NamedTuple):
     fault: str = ""  # the fault alone
     gain: float = np.nan
     explained_by: str = ""  # the failed check of this variable whose patch mends this one too
+
+
+def _gains_by_itself(line: Line) -> bool:
+    """A cause does; and so does the same fault in another part of a vector, listed under it."""
+    check, cause = (label.partition("@")[0] for label in (line.statistic, line.explained_by))
+    return bool(line.finding) and cause in ("", check)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -133,20 +143,17 @@ class Report(Result):
 
     def adjusted_text(self, line: Line) -> str:
         """A check's adjusted p-value after its sign: "= 0.02", or for a bound, "< 1e-15"."""
-        precision = self.checks.variables[line.variable]["mark"].sel(statistic=line.statistic)
-        bound = precision == Precision.BOUND and line.p_adjusted < 1
         if line.p_adjusted < 1e-300:  # the tails underflow about here
             return "< 1e-300"
-        return f"{'<' if bound else '='} {cell_text(line.p_adjusted)}"
+        return f"{'<' if self._is_bound(line) else '='} {cell_text(line.p_adjusted)}"
 
     def headline(self) -> str:
         """The verdict in one sentence."""
         p = self.adjusted_text(min(self.lines, key=lambda line: line.p_adjusted))
         level = f"{100 * self.alpha:g}%"
-        gain = sum(line.gain for line in self.causes)
         misfit = f"Misfit: the model does not fit the {'new ' * bool(self.checks.validation)}data"
-        if gain < SMALL_GAIN * self.observations:
-            each = f"{gain / self.observations:.1g}"
+        if (gain := self._gain_for_each_value()) < SMALL_GAIN:
+            each = f"{gain:.1g}"
             misfit = f"Misfit, but a small one: mending it would gain {each} for each observation"
         return {
             MISFIT: f"{misfit} (p {p}, at the {level} level).",
@@ -154,6 +161,34 @@ class Report(Result):
             TOO_FEW: f"Too few draws: the checks cannot reach the {level} level.",
             UNRELIABLE: f"Unreliable fit: {self.checks.unreliable}.",
         }[self.verdict]
+
+    def _row(self, line: Line) -> xr.Dataset:
+        return self.checks.variables[line.variable].sel(statistic=line.statistic)
+
+    def _is_bound(self, line: Line) -> bool:
+        """Whether an adjusted p-value is too small to resolve. That of a pass never is."""
+        if not line.finding or self._row(line)["mark"] != Precision.BOUND:
+            return False
+        if not self.checks.validation:
+            return True
+        # Held-out rows are ranked by the whole battery, where replicates may yet lie beyond them.
+        share = sum(own.share for own in self.lines if own.variable == line.variable)
+        return bool(np.isclose(line.p_adjusted * share, self._row(line)["p_corrected"], atol=0))
+
+    def _gain_for_each_value(self) -> float:
+        """Of mending every fault, in the variable where it is largest; NaN unless all are known."""
+        gains: dict[str, float] = defaultdict(float)
+        for line in filter(_gains_by_itself, self.lines):
+            # The gain of a level or a prior is in its own density, and not in the data's.
+            if line.variable in self.latent or not self._patch_sees(line):
+                return np.nan
+            gains[line.variable] += line.gain
+        sizes = {name: self.residuals[name].sizes["value"] for name in gains}
+        return max((gains[name] / sizes[name] for name in gains), default=np.nan)
+
+    def _patch_sees(self, line: Line) -> bool:
+        p = max(self._row(line)["p_corrected"].item(), TINY)
+        return bool(line.gain >= SEEN_SHARE * -np.log(p))
 
     def _headline(self) -> list[str]:
         advice = {
@@ -184,10 +219,12 @@ class Report(Result):
     def _table(self, passes: int) -> pd.DataFrame:
         table = self.summary().reset_index().rename(columns={"statistic": "check"})
         table = table.head(table["flagged"].sum() + passes).copy()
-        bound = table["note"].map({"bound": "<"}).fillna("")
-        for name in ("p_corrected", "p_adjusted"):
-            texts = bound.where(table[name] < 1, "") + table[name].map(cell_text)
-            table[name] = texts.astype(str)
+        bounds = {
+            "p_corrected": (table["note"] == "bound") & table["flagged"],
+            "p_adjusted": [self._is_bound(line) for line in self.lines[: len(table)]],
+        }
+        for name, bound in bounds.items():
+            table[name] = np.where(bound, "<", "") + table[name].map(cell_text).astype(str)
         table["result"] = table["note"].where(table["note"].str.startswith("un"), "")
         table.loc[table["flagged"], "result"] = "failed"
         gains = ["gain"] if table["gain"].notnull().any() else []
