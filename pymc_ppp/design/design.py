@@ -24,10 +24,8 @@ class Screening:
 
     tainted: Mapping[str, str] = field(default_factory=dict)
     """The covariates that cannot be used at all, each with its reason."""
-    doubtful: frozenset[str] = frozenset()
-    """Those of which only the value in each group's first row can be trusted."""
-    clock: Array | None = None
-    """Each row's place in time, as far as it can be told."""
+    clocks: Mapping[str, Array] = field(default_factory=dict)
+    """Those of which only a group's first value can be trusted, each with the rows' times."""
     derived: bool = False
     """Another observed variable is among the model's predictors."""
 
@@ -76,6 +74,18 @@ class Design:
             time=self.time and self.time.take(index),
             screening=Screening(),
             space=None if self.space is None else self.space[:, index],
+        )
+
+    def without(self, reasons: Mapping[str, str]) -> "Design":
+        """With these covariates and groupings set aside, each for its reason."""
+        if not reasons:
+            return self
+        return replace(
+            self,
+            covariates={name: x for name, x in self.covariates.items() if name not in reasons},
+            groupings={name: g for name, g in self.groupings.items() if name not in reasons},
+            by=None if self.by in reasons else self.by,
+            left_out={**self.left_out, **reasons},
         )
 
     def are_crossed(self, first: str, second: str) -> bool:

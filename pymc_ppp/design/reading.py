@@ -8,6 +8,7 @@ import pandas as pd
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.declared import MAX_COVARIATES, Declared, with_declared
 from pymc_ppp.design.design import Design
+from pymc_ppp.design.feedback.screen import screened
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.leaks import leak_of
 from pymc_ppp.fit.strata import storable
@@ -22,7 +23,8 @@ def design_of(response: Response, declared: Declared) -> Design:
     design = Design(
         len(response.variable.values), covariates, groupings, modelled, left_out=left_out
     )
-    return _without_leaks(with_declared(design, declared, response), response)
+    design = with_declared(design, declared, response)
+    return screened(_without_leaks(design, response), response)
 
 
 def _of_model(response: Response) -> tuple[dict[str, Array], dict[str, Grouping]]:
@@ -65,11 +67,4 @@ def _without_leaks(design: Design, response: Response) -> Design:
             if leak is not None:
                 reasons[name] = f"which is {leak.value} of {owner}"
                 lagged |= name in design.modelled
-    return replace(
-        design,
-        covariates={name: x for name, x in design.covariates.items() if name not in reasons},
-        groupings={name: g for name, g in design.groupings.items() if name not in reasons},
-        by=None if design.by in reasons else design.by,
-        lagged=lagged,
-        left_out={**design.left_out, **reasons},
-    )
+    return replace(design.without(reasons), lagged=lagged)

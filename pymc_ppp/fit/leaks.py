@@ -41,7 +41,8 @@ def leak_of(column: Array, response: Array, *, exact: bool = False) -> Leak | No
     return Leak.LAG if _same_values(column, response) else None
 
 
-def _scales(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
+def scales(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
+    """The pair as it is, and with either on the scales that people put a positive column on."""
     yield x, y
     if np.nanmin(y, initial=0) >= 0:
         yield from ((x, change(y)) for change in (np.log, np.log1p, np.sqrt))
@@ -52,7 +53,7 @@ def _scales(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
 def _agreement(x: Array, y: Array, tolerance: float, fewest: int = FEWEST) -> float:
     """The share of row-to-row changes in which x follows y, at its best scale and slope."""
     best = 0.0
-    for scaled in _scales(x, y):
+    for scaled in scales(x, y):
         dx, dy = np.diff(scaled)
         moving = np.isfinite(dx + dy) & ((dx != 0) | (dy != 0))
         dx, dy = dx[moving], dy[moving]

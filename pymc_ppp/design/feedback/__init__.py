@@ -1,0 +1,1 @@
+"""Finding the parts of a design that depend on earlier responses, and so were not fixed."""

@@ -1,0 +1,92 @@
+"""Whether a response foretells a column's later values, where the order of the rows is known."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pymc_ppp.core.tails import Array
+from pymc_ppp.design.feedback.panel import Panel, score
+from pymc_ppp.design.span import group_sums
+from pymc_ppp.design.time import Time
+
+MOST_STEPS = 31  # a column may follow the response with a delay of up to a month of days
+PREDICTABLE = 1e-6  # a column whose past leaves less of its variance is a trend or a wave
+
+
+class Leads(NamedTuple):
+    """Sizes of z-scores, with one for each column."""
+
+    next: Array
+    """Of the response's noise against the column's next value."""
+    later: Array
+    """The largest against any later value, of the noise or of its size."""
+    earlier: Array
+    """The same against earlier values. Feedback shows on one side only."""
+
+
+class Timeline:
+    """A panel's units laid end to end, each in the order of a ``clock`` of whole numbers.
+
+    The rows of one unit at one time are pooled into a step.
+    """
+
+    def __init__(self, panel: Panel, clock: Array) -> None:
+        self.panel, self.clock = panel, clock
+        self.steps, self.units = Time(clock, pd.RangeIndex(clock.max() + 1), panel.units).steps
+        starts = np.flatnonzero(np.diff(self.units, prepend=-1))
+        lengths = np.diff(starts, append=len(self.units))
+        self.positions = np.arange(len(self.units)) - np.repeat(starts, lengths)
+        """How many steps of its unit come before each step."""
+
+    def pooled(self, values: Array) -> Array:
+        """From (columns, rows) to each step's mean. Rows with no time are left out."""
+        count = len(self.units)
+        sums = group_sums(values, self.steps, count + 1)[:, :count]
+        return sums / np.bincount(self.steps)[:count]
+
+    @cached_property
+    def noise(self) -> Array:
+        return self.pooled(self.panel.noise[None])[0]
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether each unit's responses only rise, or only fall, as in a file sorted by them."""
+        changes = np.diff(self.pooled(self.panel.y[None])[0])[self.positions[1:] > 0]
+        return bool((changes >= 0).all() or (changes <= 0).all())
+
+    def leads(self, columns: Array) -> Leads:
+        news, squares = self._news(self.pooled(columns)), self.noise**2
+        signals = self.noise, squares - squares.mean()
+        reach = min(self.positions.max(), MOST_STEPS)
+        later, earlier = np.zeros((2, 2, max(reach, 1), len(columns)))
+        for i, signal in enumerate(signals):
+            for gap in range(1, reach + 1):
+                same_unit = self.positions[gap:] >= gap
+                later[i, gap - 1] = score(signal[:-gap] * same_unit, news[:, gap:])
+                earlier[i, gap - 1] = score(signal[gap:] * same_unit, news[:, :-gap])
+        later, earlier = np.abs(later), np.abs(earlier)
+        return Leads(later[0, 0], later.max(axis=(0, 1)), earlier.max(axis=(0, 1)))
+
+    def leaving(self) -> float:
+        """The size of the z-score of a step's noise against its being its unit's last."""
+        is_last = np.append(self.positions[1:] == 0, True)
+        return float(np.abs(score(self.noise, self._less_waves(1.0 * is_last[None]))).item())
+
+    def _news(self, columns: Array) -> Array:
+        """What a regression on its last two values leaves of each column. A first step has none."""
+        columns, follows = self._less_waves(columns), self.positions > 0
+        last = np.roll(columns, 1, axis=1)
+        before = np.where(self.positions > 1, np.roll(columns, 2, axis=1), last)
+        past = np.stack([np.ones_like(last), last, before], axis=1) * follows
+        slopes = np.linalg.pinv(past @ past.mT, hermitian=True) @ (past @ columns[..., None])
+        news = (columns - (slopes.mT @ past)[:, 0]) * follows
+        is_new = np.vecdot(news, news) > PREDICTABLE * np.vecdot(columns, columns)
+        return news * is_new[:, None]
+
+    def _less_waves(self, columns: Array) -> Array:
+        """Less the mean of the units' steps at the same position: a shared schedule is no news."""
+        counts = np.bincount(self.positions)
+        means = group_sums(columns, self.positions, len(counts)) / counts
+        return (columns - (means * (counts > 1))[:, self.positions]).round(12)

@@ -1,0 +1,117 @@
+"""Whether a column holds its own unit's responses, which shows a lag in rows of any order."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pymc_ppp.core.tails import Array
+from pymc_ppp.fit.leaks import ROUNDED, scales
+
+# On this scale of z-scores, a column may be a lag from the first, and is one from the second.
+POSSIBLE, CERTAIN = 3.0, 4.0
+
+MOST_LEVELS = 50  # a response with more distinct values is matched as a continuous one
+UNMATCHED = 0.3  # gaps leave a lag with at most this share of the mismatches that chance would
+LONGEST_UNIT = 32  # in longer units, some value matches by chance
+SAMPLED_ROWS = 600
+ANCHORS = 64  # pairs of values; a line through two of them is tried as the change of units
+PROBES = 40  # rows by which the best of those lines is chosen
+
+
+@np.errstate(all="ignore")
+def lag_score(x: Array, y: Array, units: Array) -> float:
+    """How much more often x holds the responses of its unit's other rows than chance allows."""
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y, units = x[known], y[known], np.unique(units[known], return_inverse=True)[1]
+    if len(np.unique(y)) <= min(MOST_LEVELS, len(y) / 4):
+        return max(_score_of_levels(codes, own, units) for codes, own in _codings(x, y))
+    rows = _table(y, units)
+    if len(rows) < 2:
+        return 0.0
+    tables = (np.where(rows < 0, np.nan, np.array(pair)[:, rows]) for pair in scales(x, y))
+    return max(_score_of_reals(*np.where(np.isfinite(table), table, np.nan)) for table in tables)
+
+
+def _codings(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
+    """Both as whole numbers that are equal where x stands for y: by value, and by rank."""
+    yield np.unique([x, y], return_inverse=True)[1].reshape(2, -1)  # type: ignore[misc]
+    own = np.unique(y, return_inverse=True)[1]
+    for sign in (1, -1):
+        yield np.unique(sign * x, return_inverse=True)[1], own
+
+
+def _score_of_levels(x: Array, y: Array, units: Array) -> float:
+    """A lag has the values of its unit's responses, but for one. Rows dealt at random do not."""
+    order = np.lexsort([x, y])
+    sizes = np.sort(np.bincount(units))
+    dealt = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    seen, by_chance = _mismatches(x, y, units), _mismatches(x[order], y[order], dealt)
+    if seen > UNMATCHED * by_chance:
+        return 0.0
+    return max((by_chance - seen) / np.sqrt(by_chance + 1), POSSIBLE)
+
+
+def _mismatches(x: Array, y: Array, units: Array) -> int:
+    """How many values of x find no partner among their unit's y, beyond one in each unit."""
+    count = max(x.max(), y.max()) + 1
+    keys, places = np.unique(np.array([x, y]) + count * units, return_inverse=True)
+    surplus = np.bincount(places.ravel(), np.repeat([1, -1], len(x))).clip(min=0)
+    return int((np.bincount(keys // count, surplus) - 1).clip(min=0).sum())
+
+
+def _table(y: Array, units: Array) -> Array:
+    """The rows of some short units, as (units, rows) with −1 for none, by their mean response."""
+    sizes = np.bincount(units)
+    short = np.flatnonzero((sizes > 1) & (sizes <= LONGEST_UNIT))
+    short = short[np.argsort((np.bincount(units, y) / sizes)[short])]
+    short = short[:: max(sizes[short].sum() // SAMPLED_ROWS, 1)]
+    places = np.arange(sizes[short].max(initial=0))
+    starts, rows = np.cumsum(sizes) - sizes, np.lexsort([y, units])
+    picked = rows[np.minimum(starts[short, None] + places, len(y) - 1)]
+    return np.where(places < sizes[short, None], picked, -1)
+
+
+def _score_of_reals(x: Array, y: Array) -> float:
+    """Of (units, rows) tables, in the same units or in the best others."""
+    tolerance = ROUNDED * np.nanstd(y - np.nanmean(y, axis=1, keepdims=True))
+    scores = []
+    for moved in (x, _in_units_of(x, y, tolerance)):
+        seen = _matches(moved, y, tolerance)
+        # Chance is judged by near misses, and by the next unit, whose values are on the same grid.
+        near = np.mean([_matches(moved + step * tolerance, y, tolerance) for step in (-3, 3)])
+        by_chance = max(near, _matches(np.roll(moved, 1, axis=0), y, tolerance))
+        scores.append((seen - by_chance) / np.sqrt(seen + by_chance + 1))
+    return max(scores)
+
+
+def _matches(x: Array, y: Array, tolerance: float) -> int:
+    """How many responses lie within the tolerance of x in another row of their unit."""
+    close = np.abs(y[:, :, None] - x[:, None, :]) <= tolerance
+    return int((close & ~np.eye(x.shape[1], dtype=bool)).any(axis=2).sum())
+
+
+def _in_units_of(x: Array, y: Array, tolerance: float) -> Array:
+    """x, through the line that takes most of its values onto responses of their own unit."""
+    targets, others = _spread_rows(x, y, max(ANCHORS // (x.shape[1] - 1), 2))
+    known = np.isfinite(others)
+    sources, targets = others[known], np.broadcast_to(targets[:, None], others.shape)[known]
+    first, second = np.triu_indices(len(sources), 1)
+    slopes = (targets[first] - targets[second]) / (sources[first] - sources[second])
+    offsets = targets[first] - slopes * sources[first]
+    # A flat line would match a pile of equal responses, whatever x is.
+    usable = np.isfinite(slopes) & (np.abs(slopes) * np.nanstd(x) > 10 * tolerance)
+    if not usable.any():
+        return x
+    slopes, offsets = slopes[usable, None, None], offsets[usable, None, None]
+    targets, others = _spread_rows(x, y, PROBES)
+    close = np.abs(slopes * others + offsets - targets[:, None]) <= tolerance
+    best = close.any(axis=2).sum(axis=1).argmax()
+    return slopes[best] * x + offsets[best]
+
+
+def _spread_rows(x: Array, y: Array, count: int) -> tuple[Array, Array]:
+    """Some responses from all over their range, each with x in its unit's other rows."""
+    ranked = np.argsort(y, axis=None)[: np.count_nonzero(np.isfinite(y))]
+    picks = np.unique(np.linspace(0, len(ranked), count + 2)[1:-1].astype(int))
+    units, places = np.unravel_index(ranked[picks[picks < len(ranked)]], y.shape)
+    return y[units, places], np.where(np.arange(x.shape[1]) == places[:, None], np.nan, x[units])

@@ -1,0 +1,54 @@
+"""A response's rows as units, with what the model's predictors leave of its values."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymc_ppp.core.tails import TINY, Array
+from pymc_ppp.design.design import Design
+from pymc_ppp.design.span import Span, group_sums
+
+
+class Panel:
+    """The values ``y`` of a design's rows, divided into ``units``. Rows with none form one more."""
+
+    def __init__(self, design: Design, units: Array, y: Array) -> None:
+        self.design, self.y = design, y
+        self.units = units - units.min()
+        self.sizes = np.bincount(self.units)
+
+    def means(self, values: Array) -> Array:
+        """From (columns, rows) to (columns, units)."""
+        return group_sums(values, self.units, len(self.sizes)) / self.sizes.clip(min=1)
+
+    def within(self, values: Array) -> Array:
+        """Each of the (columns, rows) values less its unit's mean."""
+        return values - self.means(values)[:, self.units]
+
+    @cached_property
+    def span(self) -> Span:
+        return Span(self.design.size, self.design.span_with(None).basis, self.units)
+
+    @cached_property
+    def noise(self) -> Array:
+        """The residuals of a least-squares line with an intercept for each unit.
+
+        The units' own effects must go. Otherwise, effects that follow a unit's mean predictor
+        would make the response foretell that predictor, and pass for feedback.
+        """
+        return self.span.removed(self.y[None])[0]
+
+
+def score(values: Array, weights: Array) -> Array:
+    """The z-score of each row of weights times the values.
+
+    It is scaled by its own terms, so neither an outlier nor uneven spreads can make it large.
+    """
+    return weights @ values / np.sqrt(weights**2 @ values**2 + TINY)
+
+
+def correlation_scores(columns: Array, values: Array) -> Array:
+    """The t statistic of each of the (columns, units) rows' correlation with the values."""
+    columns, values = columns - columns.mean(axis=1, keepdims=True), values - values.mean()
+    squared = (columns @ values) ** 2 / (np.vecdot(columns, columns) * (values @ values) + TINY)
+    return np.sqrt(squared * (len(values) - 2) / np.maximum(1 - squared, 1e-12))

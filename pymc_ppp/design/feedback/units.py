@@ -1,0 +1,47 @@
+"""Signs of feedback and dropout in the units' means and sizes, which need no order of the rows."""
+
+import numpy as np
+from scipy import special, stats
+
+from pymc_ppp.core.tails import TINY, Array
+from pymc_ppp.design.feedback.panel import Panel, correlation_scores, score
+
+RELEVANT = 2.0  # the z-score from which a column's means have a bearing on the response's
+
+
+def closeness_scores(panel: Panel, columns: Array) -> Array:
+    """How much better the units' means of each column predict their responses than noise allows.
+
+    If a column is fixed, the rows' noise stays in the units' mean responses. A moving average or a
+    staircase takes that noise up. These are the z-scores of an F ratio that is too small.
+    """
+    y, design, count = panel.y[None], panel.design, len(panel.sizes)
+    for codes, _ in design.groupings.values():  # items add to the rows' spread, not to the units'
+        if 2 * codes.max() < count or panel.within(1.0 * codes[None]).any():
+            crossed = Panel(design, codes, panel.y)
+            y = y - crossed.means(panel.within(y))[:, crossed.units]
+    noise, basis = panel.span.removed(y)[0], design.span_with(None).basis
+    slopes = np.linalg.lstsq(panel.within(basis).T, panel.within(y)[0], rcond=1e-9)[0]
+    means = panel.means(np.vstack([y - slopes @ basis, columns]))
+    means = (means - (means @ panel.sizes)[:, None] / design.size) * np.sqrt(panel.sizes)
+    effects, predictors = means[0], means[1:]
+    explained = (predictors @ effects) ** 2 / (np.vecdot(predictors, predictors) + TINY)
+    left = np.maximum(effects @ effects - explained, TINY) / (count - 2)
+    freedom = max(panel.span.freedom, 1)
+    ratios = left / (noise @ noise / freedom + TINY)
+    scores = -special.ndtri(special.fdtr(count - 2, freedom, ratios).clip(min=TINY))
+    return np.where(explained > RELEVANT**2 * left, scores, 0)
+
+
+def size_scores(panel: Panel, columns: Array) -> Array:
+    """How far the units' means of each column go with their sizes, as the number of a visit does."""
+    return correlation_scores(panel.means(columns).round(12), 1.0 * panel.sizes)
+
+
+def dropout_score(panel: Panel) -> float:
+    """How far the units' sizes go with their responses, or with how widely those vary."""
+    (residuals,) = panel.design.span_with(None).removed(stats.rankdata(panel.y)[None])
+    means = panel.means(np.array([residuals, residuals**2]))
+    sizes = stats.rankdata(panel.sizes)
+    centred = means - means.mean(axis=1, keepdims=True)
+    return float(np.abs(score(sizes - sizes.mean(), centred)).max())
