@@ -138,7 +138,7 @@ class Design:
             columns = [self.standardised(name) for name in self.covariates if name in fixed]
             for name, (others, labels) in self.groupings.items() if grouping else ():
                 if name in self.modelled and name != grouping and len(labels) <= MOST_DUMMIES:
-                    columns += [others == code for code in range(1, len(labels))]
+                    columns += [others == code for code in range(len(labels))]
             room = self.size - (1 if codes is None else len(np.unique(codes)))
             return Span(self.size, columns[: min(MOST_PROJECTED, room // 2)], codes)
 
@@ -159,7 +159,7 @@ def standardised(column: Array) -> Array:
     if not known.any() or not np.ptp(column[known]):
         return np.zeros(len(column))
     centred = np.where(known, column - column[known].mean(), 0)
-    return centred / np.abs(centred).max()
+    return (centred / np.abs(centred).max()).round(12)  # so that rounding errors break no ties
 
 
 def ranked_cells(column: Array) -> tuple[Array, Array]:

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.declared import MAX_COVARIATES, Declared, with_declared
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.feedback.screen import screened
+from pymc_ppp.design.time import Time
 from pymc_ppp.engine.response import Response
 from pymc_ppp.fit.leaks import leak_of
 from pymc_ppp.fit.strata import storable
@@ -24,6 +26,7 @@ def design_of(response: Response, declared: Declared) -> Design:
         len(response.variable.values), covariates, groupings, modelled, left_out=left_out
     )
     design = with_declared(design, declared, response)
+    design = replace(design, time=_with_shuffled_units(design.time, response.variable.values))
     return screened(_without_leaks(design, response), response)
 
 
@@ -49,6 +52,20 @@ def _unread(response: Response) -> dict[str, str]:
     reasons = {name: f"as {reason}" for name, reason in response.likelihood.unread.items()}
     too_many = f"as only the first {MAX_COVARIATES:,} predictors are used"
     return reasons | dict.fromkeys(surplus, too_many)
+
+
+def _with_shuffled_units(time: Time | None, y: Array) -> Time | None:
+    """The checks of time lay the units' series end to end, and their labels must not set the order.
+
+    So the units are ranked by their responses, and then shuffled, which leaves no trace of those.
+    """
+    if time is None or time.units is None:
+        return time
+    keys = np.sqrt(scipy.stats.rankdata(y) + 1) * np.log(time.codes + 3)  # sums of these seldom tie
+    totals = np.bincount(time.units + 1, keys)[1:].round(8)
+    codes = np.full(len(totals) + 1, -1)
+    codes[np.argsort(totals)] = np.random.default_rng(0).permutation(len(totals))
+    return replace(time, units=codes[time.units])
 
 
 def _without_leaks(design: Design, response: Response) -> Design:

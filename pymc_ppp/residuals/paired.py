@@ -1,20 +1,19 @@
 """The residuals of observed variables that share their rows, side by side."""
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from pymc_ppp.core.entries import Entry
-from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design
-from pymc_ppp.engine.response import Predictive, Replicator, Response
+from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.fit.values import Observed
 from pymc_ppp.residuals.joint import VectorSource, joint_sources
 from pymc_ppp.residuals.observed import observed_sources
+from pymc_ppp.residuals.partner import Partner, partner_inputs
 from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source
 
@@ -34,20 +33,17 @@ def paired_sources(
     if own is None:
         yield from (_unpaired(other, response, NO_RESIDUALS) for other in matched[-MOST_PARTNERS:])
         return
-    partners: list[_Partner] = []
+    partners: dict[Source, Partner] = {}
     inputs = dict(own.inputs)
     for other in matched[-MOST_PARTNERS:]:
         if (source := _cellwise(other)) is not None:
-            assert other.likelihood is not None
-            partners.append(_Partner(source, other.plan({})[0]))
-            drawn = other.likelihood.parameters.items()
-            inputs |= source.inputs
-            inputs |= {("partner", other.name, name): draws for name, draws in drawn}
+            partners[source] = Partner.of(other)
+            inputs |= {**source.inputs, **partner_inputs(other)}
         else:
             yield _unpaired(other, response, NO_RESIDUALS)
     if not partners:
         return
-    sources = [*(partner.source for partner in partners), own]
+    sources = [*partners, own]
     table, size = np.full((response.variable.data.size, len(sources)), -1), 0
     for column, source in enumerate(sources):
         table[source.observed.present, column] = size + np.arange(source.size)
@@ -96,21 +92,10 @@ def _cellwise(response: Response) -> Source | None:
     return next((source for source in found if isinstance(source, Source)), None)
 
 
-@dataclass(frozen=True)
-class _Partner:
-    source: Source
-    replicator: Replicator
-
-    def at(self, predictive: Predictive) -> Residuals:
-        """At the same draws. Its atoms need random numbers of their own, or they would agree."""
-        batch, prefix = predictive.batch, ("partner", self.source.name)
-        keys = [key for key in batch.values if isinstance(key, tuple) and key[:2] == prefix]
-        values: dict[Hashable, Array] = {("law", key[2]): batch.values[key] for key in keys}
-        own = replace(batch, values={**batch.values, **values}, seed=int(batch.rng.integers(2**63)))
-        return self.source.at(Predictive(self.replicator, own))
-
-
-def _residuals(partners: Sequence[_Partner], own: Source, predictive: Predictive) -> Residuals:
-    found = [*(partner.at(predictive).z for partner in partners), own.at(predictive).z]
+def _residuals(
+    partners: Mapping[Source, Partner], own: Source, predictive: Predictive
+) -> Residuals:
+    theirs = (source.at(partner.at(predictive)).z for source, partner in partners.items())
+    found = [*theirs, own.at(predictive).z]
     columns = [np.broadcast_to(z, (predictive.size, z.shape[1])) for z in found]
     return Residuals(np.concatenate(columns, axis=1), predictive.batch.rng)

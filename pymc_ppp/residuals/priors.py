@@ -11,6 +11,8 @@ from pymc_ppp.design.design import Design
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.fit.values import Observed
 from pymc_ppp.models.protocol import Law
+from pymc_ppp.models.structure import Prior
+from pymc_ppp.residuals.latent import structure_of
 from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source
 
@@ -21,18 +23,19 @@ FAR = 0.01  # a tail above this can fail no check
 
 
 def prior_sources(
-    response: Response, design: Design, others: Sequence[Response]
-) -> Iterator[Source]:
-    """The priors split one share. One that feeds several observed variables goes with the first."""
-    if response.likelihood is None or response.fit.is_prior:
-        return
-    earlier = [other.likelihood.structure() for other in others if other.likelihood]
-    done = {name for structure in earlier for name in structure.variables}
-    priors = [prior for prior in response.likelihood.structure().priors if prior.name not in done]
-    for prior in priors:
+    responses: Sequence[Response], designs: Sequence[Design]
+) -> Iterator[tuple[Source, Response]]:
+    """Each fixed prior, with the first response that it feeds. They all split one share."""
+    levels = {level.variable for own in responses for level in structure_of(own).levels}
+    priors: dict[str, tuple[Prior, Response]] = {}
+    for response in responses:
+        for prior in structure_of(response).priors:
+            if prior.name not in levels:
+                priors.setdefault(prior.name, (prior, response))
+    for prior, response in priors.values():
         first = prior.draws.isel(dict.fromkeys(response.fit.sample_dims, 0), drop=True)
         values = first.values.astype(float).ravel()
-        yield Source(
+        source = Source(
             Observed(first.rename(prior.name), values, np.arange(len(values))),
             Design(len(values)),
             _Conflict(prior.name, prior.given, prior.has_moments),
@@ -43,6 +46,7 @@ def prior_sources(
             prior=True,
             width=0,
         )
+        yield source, response
 
 
 class PriorResiduals(Residuals):

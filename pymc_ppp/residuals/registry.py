@@ -9,6 +9,7 @@ from pymc_ppp.engine.response import Response
 from pymc_ppp.residuals.categories import category_sources
 from pymc_ppp.residuals.held_out import held_out_sources
 from pymc_ppp.residuals.joint import joint_sources
+from pymc_ppp.residuals.latent import unread_entries
 from pymc_ppp.residuals.levels.sources import level_sources
 from pymc_ppp.residuals.observed import observed_sources
 from pymc_ppp.residuals.paired import paired_sources
@@ -21,15 +22,20 @@ SOURCES: list[Callable[[Response, Design, Sequence[Response]], Iterable[Source |
     category_sources,
     joint_sources,
     paired_sources,
-    level_sources,
-    prior_sources,
 ]
 """Each takes a response, its design and the responses before it, and yields what it can."""
+
+
+LATENT_SOURCES: list[
+    Callable[[Sequence[Response], Sequence[Design]], Iterable[tuple[Source | Entry, Response]]]
+] = [unread_entries, level_sources, prior_sources]
+"""Each takes all the responses, since one latent variable may feed several of them."""
 
 
 def sources_of(
     response: Response, design: Design, others: Sequence[Response] = ()
 ) -> list[Source | Entry]:
+    """Those of one response's own values."""
     if isinstance(response, HeldOut):  # the others rest on a posterior given these very data
         return list(held_out_sources(response, design))
     return [found for read in SOURCES for found in read(response, design, others)]
@@ -40,18 +46,15 @@ def all_sources(
 ) -> tuple[dict[Source, Response], list[Entry]]:
     """Each source with the response whose draws it reads, and what has none.
 
-    A response with no residuals is compared with its replicates. A level that two responses
-    share is checked once.
+    A response with no residuals is compared with its replicates.
     """
-    owners: dict[Source, Response] = {}
-    sourceless = []
+    found: list[tuple[Source | Entry, Response]] = []
     for number, (response, design) in enumerate(zip(responses, designs, strict=True)):
-        found = sources_of(response, design, responses[:number])
-        if not any(isinstance(own, Source) and own.name == response.name for own in found):
-            found = [*replicated_sources(response, design), *found]
-        taken = {source.name for source in owners}
-        owners |= {
-            own: response for own in found if isinstance(own, Source) and own.name not in taken
-        }
-        sourceless += [own for own in found if isinstance(own, Entry)]
-    return owners, sourceless
+        own = sources_of(response, design, responses[:number])
+        if not any(isinstance(x, Source) and x.name == response.name for x in own):
+            own = [*replicated_sources(response, design), *own]
+        found += [(x, response) for x in own]
+    for read in LATENT_SOURCES:
+        found += read(responses, designs)
+    owners = {x: response for x, response in found if isinstance(x, Source)}
+    return owners, [x for x, _ in found if isinstance(x, Entry)]

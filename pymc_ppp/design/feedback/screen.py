@@ -22,7 +22,7 @@ from pymc_ppp.design.feedback.panel import Panel, correlation_scores
 from pymc_ppp.design.feedback.units import closeness_scores, dropout_score, size_scores
 from pymc_ppp.engine.response import Response
 
-# Sizes of z-scores. The strong ones allow for the many columns, delays and groupings that are tried.
+# Sizes of z-scores. The strong ones allow for the many columns and delays that are tried.
 WEAK_LEAD = 1.645  # p = 0.1. It only puts a group's first value in the place of its mean.
 WEAK = 2.576  # p = 0.01
 STRONG_LEAD = 5.0
@@ -99,7 +99,7 @@ def _blocks(columns: Mapping[str, Array], size: int) -> Iterator[dict[str, Array
 
 
 def _divisions(design: Design) -> Iterator[tuple[str | None, Array]]:
-    """Each way of dividing the rows into units that may have a history, with its grouping's name."""
+    """Each division of the rows into units that may have a history, with its grouping's name."""
     for name, (codes, labels) in design.groupings.items():
         if 1 < len(labels) < design.size:
             yield name, codes
@@ -167,9 +167,7 @@ def _screen_units(
         elif lag >= POSSIBLE or closeness[i] > WEAK:
             signs.tainted[name] = f"as {name} may depend on earlier values of {owner}"
         elif by_size[i] > WEAK:
-            signs.tainted[name] = (
-                f"as {name} goes with the groups' sizes, as it would under dropout"
-            )
+            signs.tainted[name] = f"as {name} goes with the groups' sizes, as under dropout"
 
 
 def _marked(design: Design, signs: _Signs, *, derived: bool) -> Design:

@@ -34,7 +34,7 @@ def closeness_scores(panel: Panel, columns: Array) -> Array:
 
 
 def size_scores(panel: Panel, columns: Array) -> Array:
-    """How far the units' means of each column go with their sizes, as the number of a visit does."""
+    """How far the units' means of each column go with their sizes, as a visit's number does."""
     return correlation_scores(panel.means(columns).round(12), 1.0 * panel.sizes)
 
 

@@ -1,11 +1,33 @@
 """Cures for a level's faults. They speak of its prior, and not of a likelihood."""
 
-from pymc_ppp.residuals.levels.design import Groups
+from pymc_ppp.design.design import Design
+from pymc_ppp.residuals.levels.groups import Groups
 
 
-def level_cures(groups: Groups, *, formula: bool) -> dict[str, str]:
-    """By the fault's name. With ``formula``, each names the term to add, where there is one."""
-    name = groups.level.name.replace("{", "{{").replace("}", "}}")
+def level_cures(groups: Groups, design: Design, *, formula: bool) -> dict[str, str]:
+    """By the fault's name. A trend in the groups' means of a predictor has two possible causes."""
+    cures = _plain_cures(groups, formula=formula)
+    for name in groups.data.covariates:
+        mean, escaped = f"mean({name})", _escaped(name)
+        add_mean = cures["trend"].replace("{x}", _escaped(mean))
+        if mean in design.covariates:
+            cures[f"trend[{mean}]"] = (
+                f"{add_mean}; but if {escaped} depends on a group's earlier responses, the model "
+                "may be right, so pass order= and check again"
+            )
+        elif f"first({name})" in design.covariates:
+            cures[f"trend[first({name})]"] = add_mean
+    return cures
+
+
+def _escaped(text: str) -> str:
+    """Cures are templates, and a user's name must stay text in them."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _plain_cures(groups: Groups, *, formula: bool) -> dict[str, str]:
+    """With ``formula``, each names the term to add, where there is one."""
+    name = _escaped(groups.level.name)
     prior = f"the steps of {name}" if groups.term.is_series else name
     heavy = f"give {prior} a Student-t prior"
     skewed = f"look for a missing predictor of {name}, or give {prior} a skewed prior"

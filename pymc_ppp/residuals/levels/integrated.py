@@ -71,10 +71,8 @@ def integrated_sources(
     hierarchy: Hierarchy,
     inputs: Inputs,
 ) -> Iterator[Source | Entry]:
-    """For a term with an effect for each value."""
-    likelihood, y = response.likelihood, response.variable.values
-    if likelihood is None or likelihood.kind != "count" or term.is_series:
-        return
+    """For counts, and a term with an effect for each of them."""
+    y = response.variable.values
     if not (isinstance(prior, Independent) and prior.normal and term.column is None):
         yield unchecked(
             level.name, "as it is not plainly Normal", "the zeros with {} integrated out"

@@ -14,6 +14,7 @@ from pymc_ppp.engine.loo import LogDensity
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.models.flat import FlatLaw
 from pymc_ppp.models.latent import Independent
+from pymc_ppp.residuals.levels.data import Member
 from pymc_ppp.residuals.levels.hierarchy import Hierarchy, inputs_of, law_with, values_of
 from pymc_ppp.residuals.levels.terms import terms_of
 
@@ -88,13 +89,14 @@ def own_effects(response: Response, wanted: Array) -> OwnEffects | None:
         or len(response.fit.observed) > 1
     ):
         return None
+    members = {Member.of(response, is_running=True): response}
     for level in likelihood.structure().levels:
         hierarchy, inputs = Hierarchy.of([level]), inputs_of([level], likelihood)
         probe = response.probe(1, inputs)
         prior = hierarchy.prior(probe, level.variable)
         if level.children or not (isinstance(prior, Independent) and prior.normal):
             continue
-        terms = terms_of(level, hierarchy, probe, response) or []
+        terms = terms_of(level, hierarchy, probe, members) or []
         if len(terms) != 1 or terms[0].is_series or (codes := terms[0].codes).min() < 0:
             continue
         rows = np.bincount(codes)[codes] == 1

@@ -5,7 +5,7 @@ data's residuals z are independent standard Normals, and so is any rotation of t
 neither. Where z falls by J for each unit of ξ, z + Jξ is free of the draw, and is what is kept.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from scipy import special
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.span import group_sums
 from pymc_ppp.engine.response import Predictive
-from pymc_ppp.models.flat import FlatLaw
+from pymc_ppp.residuals.levels.data import Member
 from pymc_ppp.residuals.levels.hierarchy import Hierarchy
 from pymc_ppp.residuals.levels.terms import STEP, Term, log_scale
 from pymc_ppp.residuals.residuals import Residuals
@@ -48,13 +48,12 @@ class Rotation:
         return values + self.slopes * along.take(self.codes, axis=1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rotator:
-    """The rotations of one response's terms, at each batch of draws."""
+    """The rotations of some terms against all the values that they reach."""
 
     hierarchy: Hierarchy
-    data: Callable[[Predictive], Residuals]
-    by_moments: bool
+    members: Sequence[Member]
 
     def own(self, predictive: Predictive, term: Term) -> Array:
         return self.hierarchy.residuals(predictive, term.variable)[:, term.cells.ravel()]
@@ -64,8 +63,7 @@ class Rotator:
         self, predictive: Predictive, term: Term, finer: Sequence[Term]
     ) -> tuple[Rotation, Array]:
         """A term's rotation and the values' residuals, with the ``finer`` terms integrated out."""
-        residuals = self.data(predictive)
-        z = residuals.sizes if term.moves == "spread" else residuals.z
+        z = _end_to_end(predictive, [_data(own, predictive, term) for own in self.members])
         terms = [*finer, term]
         slopes = [self._slopes(predictive, other) for other in terms]
         for done, other in enumerate(terms):
@@ -78,23 +76,40 @@ class Rotator:
 
     def _slopes(self, predictive: Predictive, term: Term) -> Array:
         def compute() -> Array:
-            rest = predictive.shared("levels at rest", lambda: self.hierarchy.law(predictive, {}))
-            change = self._change(rest, self.hierarchy.law(predictive, term.shift()), term)
-            change = np.where(np.isfinite(change), change / STEP, 0)
-            return np.broadcast_to(change, (predictive.size, len(term.codes)))
+            changes = [self._change(own, own.at(predictive), term) for own in self.members]
+            change = _end_to_end(predictive, changes)
+            return np.where(np.isfinite(change), change / STEP, 0)
 
         return predictive.shared(term, compute)
 
-    def _change(self, before: FlatLaw, after: FlatLaw, term: Term) -> Array:
-        """How far a typical residual falls from one law to the other."""
+    def _change(self, member: Member, predictive: Predictive, term: Term) -> Array:
+        """How far a typical residual of each of a variable's values falls as the term moves."""
+        zeros = np.zeros((1, member.size))
+        if member.residuals is None:
+            return zeros
+        before = predictive.shared(self, lambda: self.hierarchy.law(predictive, {}))
+        after = self.hierarchy.law(predictive, term.shift())
         if term.moves == "spread":
-            old, new = (log_scale(law, by_moments=self.by_moments) for law in (before, after))
-            return SIZE_SLOPE * (new - old)
-        if self.by_moments:
+            old, new = (log_scale(law, by_moments=member.by_moments) for law in (before, after))
+            return zeros + SIZE_SLOPE * (new - old)
+        if member.by_moments:
             mean, variance = before.moments()
-            return (after.location() - mean) / np.sqrt(variance)
+            return zeros + (after.location() - mean) / np.sqrt(variance)
         centre = before.location()
-        return special.ndtri(before.cdf(centre)) - special.ndtri(after.cdf(centre))
+        return zeros + special.ndtri(before.cdf(centre)) - special.ndtri(after.cdf(centre))
+
+
+def _data(member: Member, predictive: Predictive, term: Term) -> Array:
+    """What the term moves of a variable's residuals. One that has none is reached by no term."""
+    if member.residuals is None:
+        return np.zeros((1, member.size))
+    residuals = member.residuals(member.at(predictive))
+    return residuals.sizes if term.moves == "spread" else residuals.z
+
+
+def _end_to_end(predictive: Predictive, arrays: list[Array]) -> Array:
+    wide = [np.broadcast_to(array, (predictive.size, array.shape[1])) for array in arrays]
+    return wide[0] if len(wide) == 1 else np.concatenate(wide, axis=1)
 
 
 @np.errstate(all="ignore")

@@ -1,8 +1,9 @@
 """Each level of a model, as a source of residuals."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 
@@ -11,15 +12,18 @@ from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import Design, is_nested
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.models.latent import Autoregressive
-from pymc_ppp.models.structure import Level, Structure
+from pymc_ppp.models.structure import Level
+from pymc_ppp.residuals.latent import structure_of
 from pymc_ppp.residuals.levels.advice import level_cures
-from pymc_ppp.residuals.levels.design import Groups
+from pymc_ppp.residuals.levels.data import Member, stacked
+from pymc_ppp.residuals.levels.design import level_design
+from pymc_ppp.residuals.levels.groups import Groups
 from pymc_ppp.residuals.levels.hierarchy import Hierarchy, inputs_of
 from pymc_ppp.residuals.levels.integrated import integrated_sources
 from pymc_ppp.residuals.levels.rotation import Rotator, rotated_residuals
 from pymc_ppp.residuals.levels.series import Series
-from pymc_ppp.residuals.levels.terms import FEWEST_GROUPS, Term, has_useful_moments, terms_of
-from pymc_ppp.residuals.observed import residuals_of
+from pymc_ppp.residuals.levels.terms import FEWEST_GROUPS, Term, terms_of
+from pymc_ppp.residuals.partner import partner_inputs
 from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source, Topic, label_text
 
@@ -43,66 +47,101 @@ class SeriesSource(Source):
 
 
 def level_sources(
-    response: Response, design: Design, others: Sequence[Response]
-) -> Iterator[Source | Entry]:
-    """A level that feeds several observed variables is checked with the first."""
-    if response.likelihood is None or response.fit.is_prior:
-        return
-    structure = response.likelihood.structure()
-    earlier = [other.likelihood.structure() for other in others if other.likelihood]
-    done = {name for other in earlier for name in other.variables}
-    for name, reason in structure.unread.items():
-        if name not in done:
-            yield unchecked(name, f"as {reason}")
-    if not structure.levels:
-        return
-    with np.errstate(all="ignore"):
-        reader = _Reader(response, design, structure)
-    for level in (level for level in structure.levels if level.variable not in done):
-        terms = reader.terms.get(level.variable)
-        if terms is None:
-            yield unchecked(level.name, "as its effects do not each have values of their own")
-        for term in terms or ():
-            yield from reader.sources(level, term)
+    responses: Sequence[Response], designs: Sequence[Design]
+) -> Iterator[tuple[Source | Entry, Response]]:
+    """Each level's sources, from all the data that it reaches, and whose draws they read."""
+    design_of = {own.name: design for own, design in zip(responses, designs, strict=True)}
+    for group in _sharing_levels(responses):
+        with np.errstate(all="ignore"):
+            reader = _Reader(group, [design_of[response.name] for response in group])
+        yield from ((found, group[0]) for found in reader.all_sources())
+
+
+def _sharing_levels(responses: Sequence[Response]) -> list[list[Response]]:
+    """The responses that have levels, in groups that share none. The largest leads each group."""
+    groups: list[tuple[set[str], list[Response]]] = []
+    for response in responses:
+        if levels := {level.variable for level in structure_of(response).levels}:
+            members = [response]
+            for group in [group for group in groups if group[0] & levels]:
+                groups.remove(group)
+                levels, members = levels | group[0], members + group[1]
+            groups.append((levels, members))
+    return [sorted(own, key=lambda x: (-len(x.variable.values), x.name)) for _, own in groups]
+
+
+def _levels_of(responses: Sequence[Response]) -> list[Level]:
+    """Each level once, after its parents, with its children above any of the responses."""
+    levels: dict[str, Level] = {}
+    for level in (level for response in responses for level in structure_of(response).levels):
+        first = levels.get(level.variable, level)
+        children = tuple(dict.fromkeys(first.children + level.children))
+        levels[level.variable] = replace(first, children=children)
+    return list(levels.values())
 
 
 class _Reader:
-    def __init__(self, response: Response, design: Design, structure: Structure) -> None:
-        likelihood = response.likelihood
-        assert likelihood is not None
-        self.response, self.likelihood = response, likelihood
-        self.design, self.formula = design, structure.formula
-        probe = response.probe(1, inputs_of(structure.levels, likelihood))
-        candidates = Hierarchy.of(structure.levels)
-        found = {x.variable: terms_of(x, candidates, probe, response) for x in structure.levels}
+    """Finds which values each effect reaches, and which terms can be rotated against them."""
+
+    def __init__(self, responses: Sequence[Response], designs: Sequence[Design]) -> None:
+        running, *partners = self.responses = responses
+        assert running.likelihood is not None
+        self.designs, self.design = designs, stacked(designs)
+        self.levels = _levels_of(responses)
+        members = {Member.of(own, is_running=own is running): own for own in responses}
+        theirs = {key: x for own in partners for key, x in partner_inputs(own).items()}
+        probe = running.probe(1, {**inputs_of(self.levels, running.likelihood), **theirs})
+        candidates = Hierarchy.of(self.levels)
+        found = {x.variable: terms_of(x, candidates, probe, members) for x in self.levels}
         self.terms = {variable: terms for variable, terms in found.items() if terms}
-        levels = [level for level in structure.levels if level.variable in self.terms]
-        hierarchy = Hierarchy.of(levels)
-        self.inputs = inputs_of(levels, likelihood)
+
+        traced = [level for level in self.levels if level.variable in self.terms]
+        hierarchy = Hierarchy.of(traced)
+        self.inputs = {**inputs_of(traced, running.likelihood), **theirs}
         self.priors = {name: hierarchy.prior(probe, name) for name in self.terms}
-        self.rotator = Rotator(hierarchy, residuals_of(response), has_useful_moments(response))
+        self.rotator = Rotator(hierarchy, list(members))
         # Weights must not depend on the effects, as they would through an unread child.
-        closed = all(set(level.children) <= set(self.terms) for level in levels)
+        self.closed = all(set(level.children) <= set(self.terms) for level in traced)
         self.rotated = [
             term
             for terms in self.terms.values()
             for term in terms
-            if term.moves != "density" and (self._is_even(term) or (closed and self._is_designed))
+            if term.moves != "density" and all(self._rotates(*own) for own in self._reached(term))
         ]
 
-    @property
-    def _is_designed(self) -> bool:
-        """Whether no data shape the law, so that none can enter the weights."""
-        likelihood = self.likelihood
-        return not (self.design.lagged or likelihood.conditioned or likelihood.bounds_from_data)
+    def _reached(self, term: Term) -> Iterator[tuple[Term, Response, Design]]:
+        """Each variable that a term reaches, with the term cut down to that variable's values."""
+        start = 0
+        for response, design in zip(self.responses, self.designs, strict=True):
+            own, start = slice(start, start + design.size), start + design.size
+            if (term.codes[own] >= 0).any():
+                yield (
+                    replace(term, codes=term.codes[own], changes=term.changes[own]),
+                    response,
+                    design,
+                )
 
-    def _is_even(self, term: Term) -> bool:
-        """Whether it shifts all of its Normal values alike, so that its weights hold no data."""
-        changes = term.changes[term.codes >= 0]
-        if not self.likelihood.normal or term.moves != "location":
-            return False
-        variance = self.response.probe(1).law.moments()[1]
-        return variance.size == 1 and np.allclose(changes, changes[0], rtol=1e-6, atol=0)
+    def _rotates(self, term: Term, response: Response, design: Design) -> bool:
+        """Whether the weights of a rotation against this variable would hold no data."""
+        if any(is_nested(design.groupings[name].codes, term.codes) for name in design.dropout):
+            return False  # the weights count each group's rows
+        return _is_even(term, response) or (self.closed and _is_designed(response, design))
+
+    def all_sources(self) -> Iterator[Source | Entry]:
+        for level in self.levels:
+            if level.variable not in self.terms:
+                yield unchecked(level.name, "as its effects do not each have values of their own")
+            for term in self.terms.get(level.variable, ()):
+                yield from self._sources(level, term)
+        traced = [
+            (level.name, term)
+            for level in self.levels
+            for term in self.terms.get(level.variable, ())
+        ]
+        for (first, a), (second, b) in combinations(traced, 2):
+            if first != second and is_nested(a.codes, b.codes) and is_nested(b.codes, a.codes):
+                pair = " with ".join(sorted([first, second]))
+                yield Entry("", pair, "as no check compares two levels", "the correlation of {}")
 
     def _finer(self, term: Term) -> list[Term] | None:
         """The terms whose groups lie within this one's, finest first; None if it is not rotated."""
@@ -112,7 +151,7 @@ class _Reader:
         finer = [x for x in alike if not x.is_series and is_nested(x.codes, term.codes)]
         return sorted(finer, key=lambda other: -other.cells.size)
 
-    def sources(self, level: Level, term: Term) -> Iterator[Source | Entry]:
+    def _sources(self, level: Level, term: Term) -> Iterator[Source | Entry]:
         prior, length = self.priors[level.variable], term.cells.shape[-1]
         held = prior.lags.shape[-1] if isinstance(prior, Autoregressive) else 0
         # An effect with no values is pure prior, and the first values of a series have no step.
@@ -122,10 +161,17 @@ class _Reader:
         if len(kept) < FEWEST_GROUPS:
             yield unchecked(level.name, f"as it has fewer than {FEWEST_GROUPS} groups")
             return
+        steps = term.cells.size // length * (length - held)
+        if idle := steps - len(kept):
+            question = f"{idle:,} of the effects of {{}}"
+            yield unchecked(level.name, "as no data reach them", question)
+        reached = list(self._reached(term))
+        conditioned = any(own.likelihood and own.likelihood.conditioned for _, own, _ in reached)
+        is_normal = all(own.likelihood and own.likelihood.normal for _, own, _ in reached)
         groups, part = Groups(level, term, kept, self.design), _column_label(level, term)
         observed = groups.observed()
         labels = observed.data.get_index(observed.data.dims[0])
-        design = groups.design(labels, self.rotated, exogenous=not self.likelihood.conditioned)
+        design = level_design(groups, labels, self.rotated, exogenous=not conditioned)
         residuals = self._residuals(term, kept, held)
         share = min(1, FULL_SHARES / sum(map(len, self.terms.values())))
         is_walk = isinstance(residuals, Series) and held <= 1
@@ -139,20 +185,57 @@ class _Reader:
             inputs=self.inputs,
             emphasis={topic: share * factor for topic, factor in EMPHASIS.items()},
             weight=0,
-            cures=level_cures(groups, formula=self.formula),
-            quantile=0.75 if self.likelihood.normal and term in self.rotated else 0.5,
-            width=4 + 2 * len(self.rotated),
+            cures=level_cures(groups, design, formula=structure_of(self.responses[0]).formula),
+            quantile=0.75 if is_normal and term in self.rotated else 0.5,
+            width=(4 + 2 * len(self.rotated)) * -(-self.design.size // self.designs[0].size),
         )
-        if self._is_designed and not level.children and len(kept) == self.design.size:
-            yield from integrated_sources(
-                self.response, level, term, prior, self.rotator.hierarchy, self.inputs
-            )
+        if not level.children:
+            yield from self._integrated(level, term, reached)
+
+    def _integrated(
+        self, level: Level, term: Term, reached: list[tuple[Term, Response, Design]]
+    ) -> Iterator[Source | Entry]:
+        """For counts that each have an effect to themselves."""
+        for own, response, design in reached:
+            is_count = response.likelihood is not None and response.likelihood.kind == "count"
+            if (
+                not is_count
+                or term.is_series
+                or len(np.unique(own.codes.clip(min=0))) < design.size
+            ):
+                continue
+            if (
+                len(reached) == 1
+                and response is self.responses[0]
+                and _is_designed(response, design)
+            ):
+                prior, hierarchy = self.priors[level.variable], self.rotator.hierarchy
+                yield from integrated_sources(response, level, own, prior, hierarchy, self.inputs)
+            else:
+                reason = "as other responses shape the law of those counts"
+                yield unchecked(level.name, reason, "the zeros with {} integrated out")
 
     def _residuals(self, term: Term, kept: Array, held: int) -> Callable[[Predictive], Residuals]:
         finer = self._finer(term)
         if finer is None or not term.is_series:
             return partial(rotated_residuals, self.rotator, term, finer, kept)
         return Series(self.rotator, term, finer, kept - held * (kept // term.cells.shape[-1] + 1))
+
+
+def _is_designed(response: Response, design: Design) -> bool:
+    """Whether no data shape the law, so that none can enter the weights."""
+    likelihood = response.likelihood
+    assert likelihood is not None
+    fed = design.lagged or design.screening.derived or likelihood.conditioned
+    return not (fed or likelihood.bounds_from_data)
+
+
+def _is_even(term: Term, response: Response) -> bool:
+    """Whether it shifts all of its Normal values alike, so that its weights hold no data."""
+    if not (response.likelihood and response.likelihood.normal) or term.moves != "location":
+        return False
+    changes, variance = term.changes[term.codes >= 0], response.probe(1).law.moments()[1]
+    return variance.size == 1 and np.allclose(changes, changes[0], rtol=1e-6, atol=0)
 
 
 def _column_label(level: Level, term: Term) -> str | None:

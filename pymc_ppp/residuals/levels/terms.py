@@ -4,9 +4,9 @@ This asks only that the law can be evaluated, so it serves indices, matrices, br
 functions alike. A wrong answer would cost power, and never validity.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.models.flat import FlatLaw
 from pymc_ppp.models.latent import Autoregressive
 from pymc_ppp.models.structure import Level
+from pymc_ppp.residuals.levels.data import Member, is_scalar
 from pymc_ppp.residuals.levels.hierarchy import Hierarchy, values_of
 
 STEP = 0.01  # of a residual
 MOST_COLUMNS = 10  # effects that one group may have
 FEWEST_GROUPS = 3
+TRACEABLE = 0.9  # of the values that a term reaches; rounding may hide the effects of the rest
 
 Moved = Literal["location", "spread", "density"]
 
@@ -42,7 +44,7 @@ class Term:
     moves: Moved = "density"
     """What it changes in the values' laws."""
     changes: Array = field(default_factory=lambda: np.zeros(0))
-    """By how much, at the first draw."""
+    """By how much, at the first draw. NaN for the values of a variable that it does not reach."""
 
     def shift(self, chosen: Array | bool = True) -> dict[str, Array]:
         """The residuals that move the chosen effects, or points of a series, by one step."""
@@ -54,13 +56,13 @@ class Term:
 
 
 def terms_of(
-    level: Level, hierarchy: Hierarchy, probe: Predictive, response: Response
+    level: Level, hierarchy: Hierarchy, probe: Predictive, members: Mapping[Member, Response]
 ) -> list[Term] | None:
     """The level's terms; or None if its effects share the values, as a basis's coefficients do."""
     shape = values_of(probe)[level.variable].shape[1:]
     is_series = isinstance(hierarchy.prior(probe, level.variable), Autoregressive)
     for layout in _layouts(level.variable, shape, is_series):
-        terms = [term for part in layout if (term := _traced(part, hierarchy, probe, response))]
+        terms = [term for part in layout if (term := _traced(part, hierarchy, probe, members))]
         if len(terms) == len(layout):
             return terms
     return None
@@ -83,67 +85,83 @@ def _layouts(variable: str, shape: tuple[int, ...], is_series: bool) -> Iterator
                 ]
 
 
-def _traced(term: Term, hierarchy: Hierarchy, probe: Predictive, response: Response) -> Term | None:
-    """Each value's effect, a binary digit at a time: half the effects move it fully, or not."""
-    y, rest = response.variable.values[None], hierarchy.law(probe, {})
-    for moves in _visible(response):
-        start = _reading(rest, moves, response)
-        changes = np.nan_to_num(
-            _reading(hierarchy.law(probe, term.shift()), moves, response) - start
-        )
-        if (reached := np.abs(changes) > 1e-11 * np.nan_to_num(np.abs(start))).any():
-            break
-    else:
-        return replace(term, codes=np.full(y.size, -1))
-    codes, clean = np.zeros(y.size, int), reached.copy()
-    for digit in range((term.cells.size - 1).bit_length()):
-        half = term.shift((np.arange(term.cells.size) >> digit) % 2)
-        shares = (_reading(hierarchy.law(probe, half), moves, response) - start) / changes
-        clean &= np.minimum(np.abs(shares), np.abs(shares - 1)) < 0.01
-        codes += (shares > 0.5) << digit
-    clean &= codes < term.cells.size
-    used = np.unique(codes[clean])
-    if clean.sum() < 0.9 * reached.sum() or len(used) < min(FEWEST_GROUPS, term.cells.size):
+def _traced(
+    term: Term, hierarchy: Hierarchy, probe: Predictive, members: Mapping[Member, Response]
+) -> Term | None:
+    """The term with each value's effect, if nearly every value that it reaches has just one."""
+    traces = [
+        _trace(term, hierarchy, member.at(probe), response, by_moments=member.by_moments)
+        for member, response in members.items()
+    ]
+    codes = np.concatenate([trace.codes for trace in traces])
+    changes = np.concatenate([trace.changes for trace in traces])
+    moved = {trace.moves for trace in traces if trace.reached}
+    if not moved:
+        return replace(term, codes=codes, changes=changes)
+    used = np.unique(codes[codes >= 0])
+    if len(used) < min(FEWEST_GROUPS, term.cells.size):
+        return None
+    if any(np.count_nonzero(trace.codes >= 0) < TRACEABLE * trace.reached for trace in traces):
         return None
     if term.column is None and len(term.shape) > 1:  # a column may serve another parameter
         axis = int(np.argmin(term.shape))
         along = np.unravel_index(term.cells.ravel()[used], term.shape)[axis]
         if len(np.unique(along)) < term.shape[axis] <= MOST_COLUMNS:
             return None
-    return replace(term, codes=np.where(clean, codes, -1), moves=moves, changes=changes)
+    moves = moved.pop() if len(moved) == 1 else "density"
+    return replace(term, codes=codes, moves=moves, changes=changes)
+
+
+class _Trace(NamedTuple):
+    """How a term reaches one observed variable."""
+
+    codes: Array
+    moves: Moved
+    changes: Array
+    reached: int  # values
+
+
+def _trace(
+    term: Term, hierarchy: Hierarchy, probe: Predictive, response: Response, *, by_moments: bool
+) -> _Trace:
+    """Each value's effect, a binary digit at a time: half the effects move it fully, or not."""
+    y = response.variable.values[None]
+
+    def reading(law: FlatLaw, moves: Moved) -> Array:
+        if moves == "spread":
+            found = log_scale(law, by_moments=by_moments)
+        else:
+            found = law.location() if moves == "location" else law.log_density(y)
+        return np.broadcast_to(found, y.shape)[0]
+
+    rest, shifted = hierarchy.law(probe, {}), hierarchy.law(probe, term.shift())
+    for moves in _visible(response):
+        start = reading(rest, moves)
+        changes = np.nan_to_num(reading(shifted, moves) - start)
+        if (reached := np.abs(changes) > 1e-11 * np.nan_to_num(np.abs(start))).any():
+            break
+    else:
+        return _Trace(np.full(y.size, -1), "density", np.full(y.size, np.nan), 0)
+
+    codes, clean = np.zeros(y.size, int), reached.copy()
+    for digit in range((term.cells.size - 1).bit_length()):
+        half = term.shift((np.arange(term.cells.size) >> digit) % 2)
+        shares = (reading(hierarchy.law(probe, half), moves) - start) / changes
+        clean &= np.minimum(np.abs(shares), np.abs(shares - 1)) < 0.01
+        codes += (shares > 0.5) << digit
+    clean &= codes < term.cells.size
+    return _Trace(np.where(clean, codes, -1), moves, changes, int(reached.sum()))
 
 
 def _visible(response: Response) -> list[Moved]:
-    likelihood = response.likelihood
+    likelihood, scalar = response.likelihood, is_scalar(response)
     assert likelihood is not None
-    scalar = likelihood.has_tails and likelihood.kind in (
-        "continuous",
-        "count",
-        "binary",
-        "ordered",
-    )
     able: dict[Moved, bool] = {
         "location": scalar,
         "spread": scalar and (likelihood.has_moments or likelihood.kind == "continuous"),
         "density": likelihood.has_density,
     }
     return [moves for moves in able if able[moves]]
-
-
-def _reading(law: FlatLaw, moves: Moved, response: Response) -> Array:
-    y = response.variable.values[None]
-    if moves == "spread":
-        found = log_scale(law, by_moments=has_useful_moments(response))
-    else:
-        found = law.location() if moves == "location" else law.log_density(y)
-    return np.broadcast_to(found, y.shape)[0]
-
-
-def has_useful_moments(response: Response) -> bool:
-    """Whether the mean and the variance say better than the density how the residuals move."""
-    likelihood = response.likelihood
-    assert likelihood is not None
-    return likelihood.has_moments and (likelihood.normal or likelihood.kind != "continuous")
 
 
 def log_scale(law: FlatLaw, *, by_moments: bool) -> Array:

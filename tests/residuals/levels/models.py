@@ -8,8 +8,7 @@ from pymc_ppp.core.entries import clauses
 from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.reading import design_of
 from pymc_ppp.engine.request import responses_of
-from pymc_ppp.residuals.registry import sources_of
-from pymc_ppp.residuals.source import Source
+from pymc_ppp.residuals.registry import all_sources
 from tests.models.fits import fit_of
 
 RNG = np.random.default_rng(0)
@@ -91,9 +90,9 @@ def prior_draws(model, count):
 def read(model, fit, **declared):
     """The response, its levels' sources, and the text of what is unchecked."""
     (response,) = responses_of(fit, model)
-    found = sources_of(response, design_of(response, Declared(**declared)))
-    levels = [x for x in found if isinstance(x, Source) and x.noun in ("effect", "step")]
-    return response, levels, list(clauses(x for x in found if not isinstance(x, Source)))
+    sources, entries = all_sources([response], [design_of(response, Declared(**declared))])
+    levels = [x for x in sources if x.noun in ("effect", "step")]
+    return response, levels, list(clauses(entries))
 
 
 def residuals(model, **draws):

@@ -7,7 +7,7 @@ from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.reading import design_of
 from pymc_ppp.engine.request import responses_of
 from pymc_ppp.residuals.levels.integrated import IntegratedSource
-from pymc_ppp.residuals.registry import sources_of
+from pymc_ppp.residuals.registry import all_sources
 from tests.models.fits import fit_of
 
 
@@ -19,7 +19,7 @@ def test_the_chances_of_zero_and_one_match_quadrature(tau, error):
         pm.Poisson("y", rates, observed=np.r_[np.arange(11) % 2, 5])
     fit = fit_of(model, tau=[tau] * draws, z=np.ones((draws, 12)))
     (response,) = responses_of(fit, model)
-    found = sources_of(response, design_of(response, Declared()))
+    found, _ = all_sources([response], [design_of(response, Declared())])
     (source,) = (source for source in found if isinstance(source, IntegratedSource))
     chances = source.at(response.probe(draws, source.inputs)).chances
 

@@ -34,7 +34,7 @@ CASES = [(mean, "normal") for mean in MEANS] + [
 def test_residuals_are_independent_standard_normals_under_the_joint_law(mean, likelihood):
     model = model_of(mean, likelihood)
     response, levels, unchecked = read(model, fit_of(model, **prior_draws(model, DRAWS)))
-    assert levels and not unchecked
+    assert levels and all("no data reach" in text for text in unchecked)
     for source in levels:
         predictive = response.probe(DRAWS, source.inputs)
         data = residuals_of(response)(predictive)

@@ -54,7 +54,16 @@ def test_a_level_has_the_time_and_the_place_that_its_groups_share():
     assert list(level.design.time.labels[level.design.time.codes]) == list(days)
     np.testing.assert_array_equal(level.design.space, [URANIUM, np.arange(8)])
     (level,), _ = sources("offset", order=np.arange(40), space=[X, X**2])
-    assert level.design.time is None and level.design.space is None
+    assert level.design.time is None
+    np.testing.assert_allclose(
+        level.design.space.T, pd.DataFrame([X, X**2]).T.groupby(COUNTY).mean()
+    )
+
+
+def test_groups_that_follow_each_other_have_the_time_of_their_start():
+    days = 10 * COUNTY + np.arange(40) // 8
+    (level,), _ = sources("offset", order=days)
+    assert list(level.design.time.labels[level.design.time.codes]) == list(range(0, 80, 10))
 
 
 def test_a_slope_keeps_the_values_that_it_does_not_reach():
