@@ -66,10 +66,13 @@ def by_check(report, column):
     """A column's sorted values, under the words that name each check in every presentation.
 
     Plain arrays are numbered as they are declared, and a pair of names can come in either order.
+    With no time, the order of the rows decides whether a level meets a predictor's first value or
+    its mean.
     """
     found = defaultdict(list)
     for (variable, statistic), value in report.summary()[column].items():
         label = re.sub(r"predictor \d+", "predictor", f"{variable} {statistic}")
+        label = re.sub(r"(first|mean)\(", "summary(", label)
         found[" ".join(sorted(set(re.findall(r"\w+", label))))].append(value)
     return {words: sorted(values) for words, values in found.items()}
 
@@ -101,7 +104,8 @@ def test_the_same_checks_run_and_give_the_same_p_values(name, change):
     different = {
         words: (plain[words], changed[words])
         for words in unrandomised_checks(name)
-        if not np.allclose(changed[words], plain[words], rtol=1e-3, atol=0, equal_nan=True)
+        if not (change == "shuffled" and "summary" in words.split())
+        and not np.allclose(changed[words], plain[words], rtol=1e-3, atol=0, equal_nan=True)
     }
     assert not different
 

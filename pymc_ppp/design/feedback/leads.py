@@ -6,17 +6,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pymc_ppp.core.tails import Array
+from pymc_ppp.core.tails import TINY, Array
 from pymc_ppp.design.feedback.panel import Panel, score
-from pymc_ppp.design.span import group_sums
+from pymc_ppp.design.span import Span, group_sums
 from pymc_ppp.design.time import Time
 
 MOST_STEPS = 31  # a column may follow the response with a delay of up to a month of days
+FEWEST_PAIRS = 30  # among fewer, a correlation can be high by chance
 PREDICTABLE = 1e-6  # a column whose past leaves less of its variance is a trend or a wave
 
 
 class Leads(NamedTuple):
-    """Sizes of z-scores, with one for each column."""
+    """Sizes of z-scores. Each array has an entry for each column."""
 
     next: Array
     """Of the response's noise against the column's next value."""
@@ -24,6 +25,11 @@ class Leads(NamedTuple):
     """The largest against any later value, of the noise or of its size."""
     earlier: Array
     """The same against earlier values. Feedback shows on one side only."""
+    determined: Array
+    """Not a z-score, but the partial correlation of the response and the column's next value.
+
+    With two rows a unit, a staircase's step is all that varies within it, so only this shows it.
+    """
 
 
 class Timeline:
@@ -67,7 +73,19 @@ class Timeline:
                 later[i, gap - 1] = score(signal[:-gap] * same_unit, news[:, gap:])
                 earlier[i, gap - 1] = score(signal[gap:] * same_unit, news[:, :-gap])
         later, earlier = np.abs(later), np.abs(earlier)
-        return Leads(later[0, 0], later.max(axis=(0, 1)), earlier.max(axis=(0, 1)))
+        largest = later.max(axis=(0, 1)), earlier.max(axis=(0, 1))
+        return Leads(later[0, 0], *largest, self._partial_correlations(news))
+
+    def _partial_correlations(self, news: Array) -> Array:
+        """Of the response and the next news, given the model's predictors in the same step."""
+        led = np.flatnonzero(self.positions[1:] > 0)
+        known = self.pooled(self.panel.design.span_with(None).basis)[:, led]
+        if len(led) < len(known) + FEWEST_PAIRS:
+            return np.zeros(len(news))
+        span = Span(len(led), known)
+        (y,) = span.removed(self.pooled(self.panel.y[None])[:, led])
+        news = span.removed(news[:, led + 1])
+        return np.abs(news @ y) / np.sqrt(np.vecdot(news, news) * (y @ y) + TINY)
 
     def leaving(self) -> float:
         """The size of the z-score of a step's noise against its being its unit's last."""

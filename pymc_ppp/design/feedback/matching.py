@@ -12,6 +12,8 @@ POSSIBLE, CERTAIN = 3.0, 4.0
 
 MOST_LEVELS = 50  # a response with more distinct values is matched as a continuous one
 UNMATCHED = 0.3  # gaps leave a lag with at most this share of the mismatches that chance would
+# The units' first values are no responses, so a threshold is sought around its share of the rows.
+NUDGES = np.linspace(-0.25, 0.25, 21)
 LONGEST_UNIT = 32  # in longer units, some value matches by chance
 SAMPLED_ROWS = 600
 ANCHORS = 64  # pairs of values; a line through two of them is tried as the change of units
@@ -23,8 +25,11 @@ def lag_score(x: Array, y: Array, units: Array) -> float:
     """How much more often x holds the responses of its unit's other rows than chance allows."""
     known = np.isfinite(x) & np.isfinite(y)
     x, y, units = x[known], y[known], np.unique(units[known], return_inverse=True)[1]
-    if len(np.unique(y)) <= min(MOST_LEVELS, len(y) / 4):
-        return max(_score_of_levels(codes, own, units) for codes, own in _codings(x, y))
+    levels = [len(np.unique(values)) for values in (x, y)]
+    if levels[0] <= MOST_LEVELS:
+        score = max(_score_of_levels(*coded, units) for coded in _codings(x, y, *levels))
+        if score or levels[1] <= min(MOST_LEVELS, len(y) / 4):
+            return score
     rows = _table(y, units)
     if len(rows) < 2:
         return 0.0
@@ -32,20 +37,28 @@ def lag_score(x: Array, y: Array, units: Array) -> float:
     return max(_score_of_reals(*np.where(np.isfinite(table), table, np.nan)) for table in tables)
 
 
-def _codings(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
-    """Both as whole numbers that are equal where x stands for y: by value, and by rank."""
-    yield np.unique([x, y], return_inverse=True)[1].reshape(2, -1)  # type: ignore[misc]
-    own = np.unique(y, return_inverse=True)[1]
+def _codings(x: Array, y: Array, x_levels: int, y_levels: int) -> Iterator[Array]:
+    """Both as whole numbers that are equal where x stands for y: by value, by rank or by class."""
+    if y_levels <= MOST_LEVELS:
+        yield np.unique([x, y], return_inverse=True)[1].reshape(2, -1)
+    ranks = np.unique(y, return_inverse=True)[1]
     for sign in (1, -1):
-        yield np.unique(sign * x, return_inverse=True)[1], own
+        codes = np.unique(sign * x, return_inverse=True)[1]
+        if y_levels <= MOST_LEVELS:
+            yield np.array([codes, ranks])
+        if y_levels > x_levels:  # x may say which class the last response fell in
+            shares = np.cumsum(np.bincount(codes))[:-1] / len(x)
+            for nudge in NUDGES if x_levels == 2 else (0,):
+                cuts = np.quantile(ranks, (shares + nudge).clip(0, 1), method="lower")
+                yield np.array([codes, np.searchsorted(cuts, ranks)])
 
 
 def _score_of_levels(x: Array, y: Array, units: Array) -> float:
     """A lag has the values of its unit's responses, but for one. Rows dealt at random do not."""
-    order = np.lexsort([x, y])
-    sizes = np.sort(np.bincount(units))
+    seen = _mismatches(x, y, units)
+    order, sizes = np.lexsort([x, y]), np.sort(np.bincount(units))
     dealt = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    seen, by_chance = _mismatches(x, y, units), _mismatches(x[order], y[order], dealt)
+    by_chance = _mismatches(x[order], y[order], dealt)
     if seen > UNMATCHED * by_chance:
         return 0.0
     return max((by_chance - seen) / np.sqrt(by_chance + 1), POSSIBLE)
@@ -54,9 +67,11 @@ def _score_of_levels(x: Array, y: Array, units: Array) -> float:
 def _mismatches(x: Array, y: Array, units: Array) -> int:
     """How many values of x find no partner among their unit's y, beyond one in each unit."""
     count = max(x.max(), y.max()) + 1
-    keys, places = np.unique(np.array([x, y]) + count * units, return_inverse=True)
-    surplus = np.bincount(places.ravel(), np.repeat([1, -1], len(x))).clip(min=0)
-    return int((np.bincount(keys // count, surplus) - 1).clip(min=0).sum())
+    size = count * (units.max() + 1)
+    surplus = np.bincount(count * units + x, None, size) - np.bincount(
+        count * units + y, None, size
+    )
+    return int((surplus.clip(min=0).reshape(-1, count).sum(axis=1) - 1).clip(min=0).sum())
 
 
 def _table(y: Array, units: Array) -> Array:
@@ -73,7 +88,11 @@ def _table(y: Array, units: Array) -> Array:
 
 def _score_of_reals(x: Array, y: Array) -> float:
     """Of (units, rows) tables, in the same units or in the best others."""
-    tolerance = ROUNDED * np.nanstd(y - np.nanmean(y, axis=1, keepdims=True))
+    known = np.isfinite(y)
+    means = np.nansum(y, axis=1, keepdims=True) / known.sum(axis=1, keepdims=True)
+    if not (known.any() and np.isfinite(x).any()):
+        return 0.0
+    tolerance = ROUNDED * np.std((y - means)[known])
     scores = []
     for moved in (x, _in_units_of(x, y, tolerance)):
         seen = _matches(moved, y, tolerance)

@@ -5,8 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from pymc_ppp.core.tails import TINY, Array
-from pymc_ppp.design.design import Design
+from pymc_ppp.design.design import Design, is_nested
 from pymc_ppp.design.span import Span, group_sums
+
+SWEEPS = 3  # rounds of taking out each grouping's means, which settles all but very uneven designs
 
 
 class Panel:
@@ -30,13 +32,26 @@ class Panel:
         return Span(self.design.size, self.design.span_with(None).basis, self.units)
 
     @cached_property
+    def adjusted(self) -> Array:
+        """The values less what other groupings add within the units, such as the items' effects."""
+        y, groupings = self.y[None], self.design.groupings.values()
+        others = [
+            Panel(self.design, codes, self.y)
+            for codes, labels in groupings
+            if 2 * len(labels) <= self.design.size and not is_nested(self.units, codes)
+        ]
+        for other in others * SWEEPS:
+            y = y - other.means(self.within(y))[:, other.units]
+        return y[0]
+
+    @cached_property
     def noise(self) -> Array:
         """The residuals of a least-squares line with an intercept for each unit.
 
         The units' own effects must go. Otherwise, effects that follow a unit's mean predictor
         would make the response foretell that predictor, and pass for feedback.
         """
-        return self.span.removed(self.y[None])[0]
+        return self.span.removed(self.adjusted[None])[0]
 
 
 def score(values: Array, weights: Array) -> Array:

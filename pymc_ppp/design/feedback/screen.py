@@ -28,6 +28,7 @@ WEAK = 2.576  # p = 0.01
 STRONG_LEAD = 5.0
 STRONG = 4.0
 ONE_SIDED = 1.5  # a season or a missing predictor shows as much before a row as after it
+DETERMINED = 0.75  # effects that follow a fixed column give a partial correlation of at most √½
 FEWEST_UNITS = 8  # with fewer, the units' means and sizes can show nothing, and can mislead nothing
 COLUMN_VALUES = 2**20  # the columns are screened in blocks of so many values, to bound the memory
 TIME = "time"
@@ -138,10 +139,11 @@ def _screen_leads(
     table = np.array([standardised(column) for column in columns.values()])
     for timeline in timelines:
         panel = timeline.panel
-        for name, next_one, later, earlier in zip(columns, *timeline.leads(table), strict=True):
+        found = zip(columns, *timeline.leads(table), strict=True)
+        for name, next_one, later, earlier, determined in found:
             if panel.design.time is None:  # the rows may run backwards
                 earlier, later = sorted([earlier, later])
-            if later > max(STRONG_LEAD, ONE_SIDED * earlier):
+            if later > max(STRONG_LEAD, ONE_SIDED * earlier) or determined > DETERMINED:
                 signs.feedback.setdefault(name, owner)
             elif next_one > WEAK_LEAD and len(panel.sizes) >= FEWEST_UNITS:
                 signs.clocks[name] = timeline.clock

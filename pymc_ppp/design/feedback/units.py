@@ -15,12 +15,8 @@ def closeness_scores(panel: Panel, columns: Array) -> Array:
     If a column is fixed, the rows' noise stays in the units' mean responses. A moving average or a
     staircase takes that noise up. These are the z-scores of an F ratio that is too small.
     """
-    y, design, count = panel.y[None], panel.design, len(panel.sizes)
-    for codes, _ in design.groupings.values():  # items add to the rows' spread, not to the units'
-        if 2 * codes.max() < count or panel.within(1.0 * codes[None]).any():
-            crossed = Panel(design, codes, panel.y)
-            y = y - crossed.means(panel.within(y))[:, crossed.units]
-    noise, basis = panel.span.removed(y)[0], design.span_with(None).basis
+    y, design, count = panel.adjusted[None], panel.design, len(panel.sizes)
+    noise, basis = panel.noise, design.span_with(None).basis
     slopes = np.linalg.lstsq(panel.within(basis).T, panel.within(y)[0], rcond=1e-9)[0]
     means = panel.means(np.vstack([y - slopes @ basis, columns]))
     means = (means - (means @ panel.sizes)[:, None] / design.size) * np.sqrt(panel.sizes)
