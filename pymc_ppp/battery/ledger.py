@@ -43,7 +43,9 @@ def ledger_of(
     asked = [entry for source, own in proposed.items() for entry in _asked(source, own)]
     given = [*sourceless, *_other_variables(responses)]
     entries = [*given, *_by_part(parts, asked, given), *_arguments(responses, parts)]
-    return tuple(dict.fromkeys(entries))
+    latent = {entry.variable for entry in entries} - {"", *responses[0].fit.observed}
+    data_first = sorted(dict.fromkeys(entries), key=lambda entry: entry.variable in latent)
+    return (*data_first, OTHER_COLUMNS)
 
 
 def _parts(variable: str, design: Design) -> Iterator[Entry]:
@@ -121,7 +123,6 @@ def _arguments(responses: Sequence[Response], parts: list[Entry]) -> Iterator[En
             yield Entry("", axis, hint)
         elif any(response.name in having for response in responses):
             yield from (Entry(x.name, axis, hint) for x in responses if x.name not in having)
-    yield OTHER_COLUMNS
 
 
 def examined(ledger: Sequence[Entry], sources: Iterable[Source]) -> tuple[str, ...]:

@@ -41,18 +41,18 @@ def clauses(entries: Iterable[Entry], implied: str | None = None) -> Iterator[st
             owner = "" if entry.variable in (entry.part, implied) else entry.variable
             parts[entry.question, owner, entry.reason][entry.part] = None
     for (question, owner, reason), names in parts.items():
-        subject = question.format(joined(names)) + (f" in {owner}" if owner else "")
-        if reason.startswith("("):
-            yield f"{subject} {reason}"
-        else:
-            yield f"{subject}, {reason if len(names) == 1 else _of_several(reason, question)}"
+        listed = joined(names)
+        if len(names) > 1:
+            listed, reason = _of_several(listed, reason)
+        subject = question.format(listed) + (f" in {owner}" if owner else "")
+        yield subject + (" " if reason.startswith("(") else ", ") + reason
 
 
-def _of_several(reason: str, question: str) -> str:
-    """A reason that was worded for one part, worded for several."""
+def _of_several(names: str, reason: str) -> tuple[str, str]:
+    """Several names, with a reason that was worded for one of them."""
     if reason == NO_USE:
-        return "as no check could use them here"
+        return names, "as no check could use them here"
     if reason.startswith("which is "):
-        return f"each of {reason}"
-    speaks_of_one = question == WHOLE and reason.startswith(("as it ", "as its "))
-    return f"each {reason}" if speaks_of_one else reason
+        return names, f"each of {reason}"
+    speaks_of_one = not {"it", "its"}.isdisjoint(reason.split())
+    return (f"each of {names}" if speaks_of_one else names), reason

@@ -20,11 +20,17 @@ RANK_CELLS = 128
 
 @dataclass(frozen=True)
 class Screening:
-    """Signs, however weak, that a group's mean of a covariate may follow from its effect."""
+    """Signs, however weak, that a group's summary of a covariate may follow from its effect.
+
+    A key of two names gives the grouping in which the sign was seen, and then the covariate. The
+    grouping is None if the sign holds for all.
+    """
 
     tainted: Mapping[str, str] = field(default_factory=dict)
-    """The covariates that cannot be used at all, each with its reason."""
-    clocks: Mapping[str, Array] = field(default_factory=dict)
+    """The covariates that no level may be compared with, each with its reason."""
+    doubts: Mapping[tuple[str | None, str], str] = field(default_factory=dict)
+    """Those whose means in the groups may not be used, each with its reason."""
+    clocks: Mapping[tuple[str | None, str], Array] = field(default_factory=dict)
     """Those of which only a group's first value can be trusted, each with the rows' times."""
     derived: bool = False
     """Another observed variable is among the model's predictors."""

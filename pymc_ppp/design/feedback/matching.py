@@ -27,7 +27,7 @@ def lag_score(x: Array, y: Array, units: Array) -> float:
     x, y, units = x[known], y[known], np.unique(units[known], return_inverse=True)[1]
     levels = [len(np.unique(values)) for values in (x, y)]
     if levels[0] <= MOST_LEVELS:
-        score = max(_score_of_levels(*coded, units) for coded in _codings(x, y, *levels))
+        score = max(_score_of_levels(a, b, units) for a, b in _codings(x, y, *levels))
         if score or levels[1] <= min(MOST_LEVELS, len(y) / 4):
             return score
     rows = _table(y, units)
@@ -98,7 +98,7 @@ def _score_of_reals(x: Array, y: Array) -> float:
         seen = _matches(moved, y, tolerance)
         # Chance is judged by near misses, and by the next unit, whose values are on the same grid.
         near = np.mean([_matches(moved + step * tolerance, y, tolerance) for step in (-3, 3)])
-        by_chance = max(near, _matches(np.roll(moved, 1, axis=0), y, tolerance))
+        by_chance = max(float(near), _matches(np.roll(moved, 1, axis=0), y, tolerance))
         scores.append((seen - by_chance) / np.sqrt(seen + by_chance + 1))
     return max(scores)
 

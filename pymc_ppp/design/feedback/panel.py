@@ -12,10 +12,13 @@ SWEEPS = 3  # rounds of taking out each grouping's means, which settles all but 
 
 
 class Panel:
-    """The values ``y`` of a design's rows, divided into ``units``. Rows with none form one more."""
+    """The values ``y`` of a design's rows, divided into ``units``. Rows with none form one more.
 
-    def __init__(self, design: Design, units: Array, y: Array) -> None:
-        self.design, self.y = design, y
+    ``name`` is that of the units' grouping, if they have one.
+    """
+
+    def __init__(self, design: Design, units: Array, y: Array, name: str | None = None) -> None:
+        self.design, self.y, self.name = design, y, name
         self.units = units - units.min()
         self.sizes = np.bincount(self.units)
 

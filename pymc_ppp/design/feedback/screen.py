@@ -10,6 +10,7 @@ which it all but never is for a fixed design.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
@@ -40,8 +41,8 @@ class _Signs:
 
     lags: dict[str, str] = field(default_factory=dict)  # with the variable that each is a lag of
     feedback: dict[str, str] = field(default_factory=dict)  # and that each depends on
-    tainted: dict[str, str] = field(default_factory=dict)
-    clocks: dict[str, Array] = field(default_factory=dict)
+    doubts: dict[tuple[str | None, str], str] = field(default_factory=dict)  # as in Screening
+    clocks: dict[tuple[str | None, str], Array] = field(default_factory=dict)
     dropout: set[str] = field(default_factory=set)
 
 
@@ -63,15 +64,14 @@ def screened(design: Design, response: Response) -> Design:
     for owner, y in {response.name: response.variable.values, **on_rows}.items():
         wanted = {name: x for name, x in columns.items() if derived.get(name) != owner}
         for grouping, units in _divisions(design):
-            panel = Panel(design, units, standardised(y))
+            panel = Panel(design, units, standardised(y), grouping)
             timelines = list(_timelines(panel))
-            if grouping is not None and _shows_dropout(panel, timelines):
+            if grouping and owner == response.name and _shows_dropout(panel, timelines):
                 signs.dropout.add(grouping)
-            for block in _blocks(wanted, design.size):
-                _screen_leads(signs, block, timelines, owner)
-                _screen_units(signs, block, panel, y, owner)
-    signs.tainted |= {name: f"as {name} was made from {other}" for name, other in derived.items()}
-    return _marked(design, signs, derived=not design.modelled.isdisjoint(derived))
+            for names, table in _varying(wanted, panel):
+                _screen_leads(signs, names, table, timelines, owner)
+                _screen_units(signs, {name: wanted[name] for name in names}, table, panel, y, owner)
+    return _marked(design, signs, derived)
 
 
 def _other_variables(response: Response) -> dict[str, tuple[Array, Array | None]]:
@@ -93,10 +93,14 @@ def _columns(design: Design) -> dict[str, Array]:
     return columns | dict(design.covariates)
 
 
-def _blocks(columns: Mapping[str, Array], size: int) -> Iterator[dict[str, Array]]:
-    names, count = list(columns), max(COLUMN_VALUES // size, 1)
-    for start in range(0, len(names), count):
-        yield {name: columns[name] for name in names[start : start + count]}
+def _varying(columns: Mapping[str, Array], panel: Panel) -> Iterator[tuple[list[str], Array]]:
+    """The names and the standardised values of those that vary within units, a few at a time."""
+    names, count = list(columns), max(COLUMN_VALUES // panel.design.size, 1)
+    for block in (names[start : start + count] for start in range(0, len(names), count)):
+        table = np.array([standardised(columns[name]) for name in block])
+        varies = np.abs(panel.within(table)).max(axis=1) > 1e-9
+        if varies.any():
+            yield list(compress(block, varies)), table[varies]
 
 
 def _divisions(design: Design) -> Iterator[tuple[str | None, Array]]:
@@ -134,31 +138,28 @@ def _shows_dropout(panel: Panel, timelines: list[Timeline]) -> bool:
 
 
 def _screen_leads(
-    signs: _Signs, columns: Mapping[str, Array], timelines: list[Timeline], owner: str
+    signs: _Signs, names: list[str], table: Array, timelines: list[Timeline], owner: str
 ) -> None:
-    table = np.array([standardised(column) for column in columns.values()])
     for timeline in timelines:
         panel = timeline.panel
-        found = zip(columns, *timeline.leads(table), strict=True)
+        found = zip(names, *timeline.leads(table), strict=True)
         for name, next_one, later, earlier, determined in found:
             if panel.design.time is None:  # the rows may run backwards
                 earlier, later = sorted([earlier, later])
             if later > max(STRONG_LEAD, ONE_SIDED * earlier) or determined > DETERMINED:
                 signs.feedback.setdefault(name, owner)
             elif next_one > WEAK_LEAD and len(panel.sizes) >= FEWEST_UNITS:
-                signs.clocks[name] = timeline.clock
+                signs.clocks[panel.name, name] = timeline.clock
 
 
 def _screen_units(
-    signs: _Signs, columns: Mapping[str, Array], panel: Panel, y: Array, owner: str
+    signs: _Signs, columns: Mapping[str, Array], table: Array, panel: Panel, y: Array, owner: str
 ) -> None:
     if len(panel.sizes) < FEWEST_UNITS:
         return
-    table = np.array([standardised(column) for column in columns.values()])
-    varies = np.abs(panel.within(table)).max(axis=1) > 1e-9
     follows = correlation_scores(panel.means(table).round(12), panel.means(panel.y[None])[0])
     closeness, by_size = closeness_scores(panel, table), size_scores(panel, table)
-    for i, name in ((i, name) for i, name in enumerate(columns) if varies[i]):
+    for i, name in enumerate(columns):
         lag = lag_score(columns[name], y, panel.units) if follows[i] > WEAK and name != TIME else 0
         if lag >= CERTAIN:
             signs.lags.setdefault(name, owner)
@@ -167,12 +168,14 @@ def _screen_units(
         elif panel.design.time is not None:  # a level then takes only the groups' first values
             continue
         elif lag >= POSSIBLE or closeness[i] > WEAK:
-            signs.tainted[name] = f"as {name} may depend on earlier values of {owner}"
+            signs.doubts[panel.name, name] = f"as {name} may depend on earlier values of {owner}"
         elif by_size[i] > WEAK:
-            signs.tainted[name] = f"as {name} goes with the groups' sizes, as under dropout"
+            signs.doubts[panel.name, name] = (
+                f"as {name} goes with the groups' sizes, as under dropout"
+            )
 
 
-def _marked(design: Design, signs: _Signs, *, derived: bool) -> Design:
+def _marked(design: Design, signs: _Signs, derived: Mapping[str, str]) -> Design:
     """A lag is set aside, and so is a factor with feedback, whose groups were not fixed."""
     following = {**signs.feedback, **signs.lags}
     reasons = {name: f"as {name} depends on earlier values of {y}" for name, y in following.items()}
@@ -182,11 +185,13 @@ def _marked(design: Design, signs: _Signs, *, derived: bool) -> Design:
     dropout = frozenset(name for name in signs.dropout if name in design.groupings)
     clocks = signs.clocks
     if design.time is not None:
-        clocks = dict.fromkeys(design.covariates, design.time.codes)
+        clocks = {(None, name): design.time.codes for name in design.covariates}
+    made = {name: f"as {name} was made from {other}" for name, other in derived.items()}
+    is_fed = not design.modelled.isdisjoint(derived)
     return replace(
         design,
         lagged=design.lagged or not design.modelled.isdisjoint(following),
         feedback=frozenset(following) - set(left_out),
         dropout=dropout,
-        screening=Screening({**signs.tainted, **reasons}, clocks, derived),
+        screening=Screening({**reasons, **made}, signs.doubts, clocks, is_fed),
     )

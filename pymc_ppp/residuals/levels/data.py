@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from pymc_ppp.models.protocol import Grouping
 from pymc_ppp.residuals.observed import residuals_of
 from pymc_ppp.residuals.partner import Partner
 from pymc_ppp.residuals.residuals import Residuals
+
+K = TypeVar("K")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +70,15 @@ def stacked(designs: Sequence[Design]) -> Design:
         space=np.hstack(places) if len(places) == len(designs) else None,
         screening=Screening(
             {name: reason for own in screenings for name, reason in own.tainted.items()},
+            {key: reason for own in screenings for key, reason in own.doubts.items()},
             _stacked_columns([own.clocks for own in screenings], sizes, 0),
         ),
     )
 
 
 def _stacked_columns(
-    tables: Sequence[Mapping[str, Array]], sizes: list[int], filler: float
-) -> dict[str, Array]:
+    tables: Sequence[Mapping[K, Array]], sizes: list[int], filler: float
+) -> dict[K, Array]:
     names = dict.fromkeys(name for table in tables for name in table)
     return {
         name: _end_to_end((table.get(name) for table in tables), sizes, filler) for name in names

@@ -1,12 +1,13 @@
 """What a level's residuals are compared with."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.design import Design
+from pymc_ppp.design.design import Design, is_nested
 from pymc_ppp.design.time import DATE_KINDS, Time
 from pymc_ppp.models.protocol import Grouping
 from pymc_ppp.residuals.levels.groups import Groups
@@ -23,12 +24,10 @@ def level_design(
     """Without ``exogenous``, the model's own predictors may follow from these effects."""
     data, level, term = groups.data, groups.level, groups.term
     covariates, withheld = {}, {}
-    for name, label, values in _summaries(groups):
+    for name, label, values, doubt in _summaries(groups):
         covariates[label] = values
-        if name in data.screening.tainted:
-            withheld[label] = data.screening.tainted[name]
-        elif name in data.modelled and not exogenous:
-            withheld[label] = FED
+        if doubt or (name in data.modelled and not exogenous):
+            withheld[label] = doubt or FED
     groupings = dict(_coarser_groupings(groups))
 
     # What the model fits freely in the data's mean, it fits in an intercept's mean alone.
@@ -49,23 +48,35 @@ def level_design(
     )
 
 
-def _summaries(groups: Groups) -> Iterator[tuple[str, str, Array]]:
-    """Each of the data's covariates that differs between the groups, with a label and its values.
+class _Summary(NamedTuple):
+    """One of the data's covariates, as a value for each group."""
+
+    name: str
+    label: str
+    values: Array
+    doubt: str  # why these values may follow from the groups' effects; empty if they cannot
+
+
+def _summaries(groups: Groups) -> Iterator[_Summary]:
+    """Of each covariate that differs between the groups.
 
     Later values of a covariate may follow the group's earlier responses, and so its effect. The
     first value cannot, so it stands in for the mean wherever time is known or feedback is likely.
     """
-    screening = groups.data.screening
-    for name, column in groups.data.covariates.items():
-        label, values = name, groups.shared(column)
+    data, screening = groups.data, groups.data.screening
+    finer = [name for name, (codes, _) in data.groupings.items() if is_nested(codes, groups.codes)]
+    for name, column in data.covariates.items():
+        label, values, doubt = name, groups.shared(column), screening.tainted.get(name, "")
         if values is None:
+            keys = [(grouping, name) for grouping in (None, *finer)]
             label, values = f"mean({name})", groups.means(column)
-            if name in screening.clocks and name not in screening.tainted:
-                firsts = groups.firsts(column, screening.clocks[name])
-                if not np.array_equal(firsts, values, equal_nan=True):
-                    label, values = f"first({name})", firsts
+            doubt = doubt or next((screening.doubts[x] for x in keys if x in screening.doubts), "")
+            clock = next((screening.clocks[x] for x in keys if x in screening.clocks), None)
+            firsts = values if doubt or clock is None else groups.firsts(column, clock)
+            if not np.array_equal(firsts, values, equal_nan=True):
+                label, values = f"first({name})", firsts
         if _varies(values, column):
-            yield name, label, values
+            yield _Summary(name, label, values, doubt)
 
 
 def _varies(summaries: Array, column: Array) -> bool:

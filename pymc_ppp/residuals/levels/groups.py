@@ -82,8 +82,8 @@ class Groups:
             labels = pd.Index([", ".join(map(label_text, cell)) for cell in parts])
         if NUMBERED.fullmatch(dim) and self.name is not None:
             codes, own = self.data.groupings[self.name]
-            if (codes := self.shared_codes(codes)) is not None and codes.min() >= 0:
-                dim, labels = self.name, pd.Index(own[codes])
+            if (shared := self.shared_codes(codes)) is not None and shared.min() >= 0:
+                dim, labels = self.name, pd.Index(own[shared])
         values = draw.values.ravel()[cells].astype(float)
         data = xr.DataArray(values, {dim: labels.to_numpy()}, dim, name=self.level.name)
         return Observed(data, values, np.arange(len(values)))
