@@ -57,13 +57,17 @@ class Fit:
 
     @property
     def recorded_log_density(self) -> xr.DataArray | None:
-        """The sampler's, over the sample dimensions. Of several steps, it is the last one's."""
+        """The sampler's, over the sample dimensions.
+
+        Of several step methods, PyMC keeps the last one's, and leaves the others' at 0.
+        """
         stats = self.group("sample_stats")
         recorded = stats.get("lp", stats.get("logp"))
         if recorded is None or not recorded.size or not set(self.sample_dims) <= set(recorded.dims):
             return None
         steps = [dim for dim in recorded.dims if dim not in self.sample_dims]
-        return recorded.isel(dict.fromkeys(steps, -1), drop=True).transpose(*self.sample_dims)
+        last = recorded.isel(dict.fromkeys(steps, -1), drop=True).transpose(*self.sample_dims)
+        return last if last.values.any() else None
 
     @cached_property
     def observed(self) -> dict[str, xr.DataArray]:
