@@ -11,6 +11,8 @@ from pymc_ppp.fit.draws import weights_of
 from pymc_ppp.fit.observed import OBSERVED_PART
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.values import select_names, variable_of
+from pymc_ppp.models.missingness import SELECTED_GAPS
+from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.refusal import Refusal
 from pymc_ppp.models.resolve import (
     likelihoods_of,
@@ -55,6 +57,8 @@ def responses_of(
             f"Other observed variables feed {listing(fed)}, so a prior check needs joint "
             "replicates. Run idata.update(pm.sample_prior_predictive())."
         )
+    refused |= _selected_by_others(likelihoods)
+    variables = [variable for variable in variables if variable.name not in refused]
     weights = weights_of(weights, fit)
     responses = []
     for variable in variables:
@@ -81,6 +85,16 @@ def _not_refused(
             others = f" Or check the others alone, with var_names={kept}." if kept else ""
             raise ValueError(f"{name!r} gets no verdict, as {reason}. {cure}{others}")
     return kept
+
+
+def _selected_by_others(likelihoods: Mapping[str, Likelihood]) -> dict[str, str]:
+    """The imputed predictors whose known values are no fair sample of their own law."""
+    return {
+        name.partition("[")[0]: f"its gaps depend on {response}"
+        for response, likelihood in likelihoods.items()
+        for name, reason in likelihood.unread.items()
+        if reason == SELECTED_GAPS and name.partition("[")[0] in likelihoods.keys() - {response}
+    }
 
 
 def require_dims(coords: Mapping[str, Any], fit: Fit, names: Sequence[str]) -> None:

@@ -12,6 +12,10 @@ from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.distributions.family import Kind
 from pymc_ppp.models.structure import Structure
 
+# Why data give no predictor.
+SQUARE = "it is a square matrix, as a covariance is"
+UNMATCHED = "its values cannot be matched with the rows"
+
 
 class Law(Protocol):
     """The distribution of one observed variable at a batch of draws.
@@ -96,7 +100,8 @@ class Likelihood(Traits):
     conditioned: bool = False
     """Another observed variable feeds this one, and is held at its data."""
     predictors: Mapping[str, Array] = field(default_factory=dict)
-    """Columns that feed the parameters and broadcast to ``shape``: no bounds, no indices."""
+    """Columns that feed the parameters and broadcast to ``shape``: no bounds, no indices.
+    A gap is NaN."""
     unread: Mapping[str, str] = field(default_factory=dict)
     """Data that feed the parameters and give no predictor or grouping, each with the reason."""
     groupings: Mapping[str, Grouping] = field(default_factory=dict)

@@ -26,7 +26,7 @@ from pymc_ppp.fit.arguments import Argument, Layout, look_up, required_names
 from pymc_ppp.fit.batch import probe
 from pymc_ppp.fit.draws import pair
 from pymc_ppp.fit.source import Fit
-from pymc_ppp.models.protocol import Grouping, Likelihood
+from pymc_ppp.models.protocol import SQUARE, UNMATCHED, Grouping, Likelihood
 from pymc_ppp.models.support import outside_support
 
 FAR_INDEX = 2**40
@@ -131,7 +131,7 @@ def scipy_likelihood(model: Callable[..., Any], fit: Fit, name: str) -> Likeliho
         _require_possible(law, y, name, family)
     has_tails = kind not in ("joint", "circular")
     drawn = [argument for argument in arguments if argument.constant is None]
-    predictors, groupings = _design(replace(studied, batched=False), values)
+    predictors, groupings, unread = _design(replace(studied, batched=False), values)
     return Likelihood(
         parameters={argument.name: inputs[argument.key] for argument in drawn},
         given=partial(_given, studied),
@@ -148,6 +148,7 @@ def scipy_likelihood(model: Callable[..., Any], fit: Fit, name: str) -> Likeliho
         factored=law.part is not None,
         width=data.shape[-1] ** 2 if isinstance(law.part, Elliptical) else 0,
         predictors=predictors,
+        unread=unread,
         groupings=groupings,
         caveats=(Caveat("prior", "assumed", "the prior is proper"),),
     )
@@ -192,25 +193,32 @@ def _require_possible(law: ScipyLaw, y: Array, name: str, family: str) -> None:
 
 def _design(
     function: ScipyFunction, values: Mapping[Hashable, Array]
-) -> tuple[dict[str, Array], dict[str, Grouping]]:
-    """The constants that vary with the data: as predictors, or as groupings if they index."""
-    predictors, groupings = {}, {}
+) -> tuple[dict[str, Array], dict[str, Grouping], dict[str, str]]:
+    """The constants that vary: as predictors, as groupings if they index, or with a reason."""
+    predictors, groupings, unread = {}, {}, {}
     for argument in function.arguments:
-        if argument.constant is None or not any(argument.shared):
+        if argument.constant is None or argument.constant.size < 2:
+            continue
+        if not any(argument.shared):
+            unread[argument.name] = UNMATCHED
             continue
         if function.event_ndim and argument.own_shape == function.shape[-1:] == function.shape:
-            continue  # a covariance, or the distances that make one
+            unread[argument.name] = SQUARE
+            continue
+        if argument.constant.dtype.kind in "mM":
+            unread[argument.name] = "it holds dates or durations (pass it as order=)"
+            continue
         array = function.frame.lined_up([argument], {}, 1)[argument.name][0]
         indexes = array.dtype.kind not in "biuf" or _is_index(argument, function, values)
         for place in np.ndindex(argument.own_shape):
             label = f"{argument.name}{list(place)}" if place else argument.name
             column = array[(..., *place)]
-            if indexes and array.dtype.kind not in "mM":
+            if indexes:
                 codes, labels = pd.factorize(column.ravel(), sort=True)
                 groupings[label] = Grouping(codes.reshape(column.shape), labels)
-            elif not indexes:
+            else:
                 predictors[label] = column.astype(float)
-    return predictors, groupings
+    return predictors, groupings, unread
 
 
 @np.errstate(all="ignore")

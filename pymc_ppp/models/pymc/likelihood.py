@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymc_ppp.fit.source import Fit
+from pymc_ppp.models.missingness import without_selected_predictors
 from pymc_ppp.models.protocol import Likelihood
 from pymc_ppp.models.pymc.alignment import Alignment
 from pymc_ppp.models.pymc.data import ModelData
@@ -18,6 +19,7 @@ from pymc_ppp.models.pymc.structure.groupings import find_groupings
 from pymc_ppp.models.pymc.structure.levels import effect_name, read_structure
 from pymc_ppp.models.pymc.structure.predictors import distinct, find_predictors
 from pymc_ppp.models.pymc.structure.routes import Upstream
+from pymc_ppp.models.pymc.structure.unread import unread_data
 from pymc_ppp.models.pymc.tilts import Tilts
 from pymc_ppp.models.pymc.verification import verified_reading
 
@@ -44,11 +46,14 @@ def _likelihood(name: str, model_data: ModelData, tilts: Tilts) -> Likelihood:
             name, conditional, y, model_data.fit.sample_dims
         )
     upstream = Upstream(wanted.fitted, conditional, model_data)
-    predictors = find_predictors(upstream, y.shape, conditional.own_data)
+    predictors = list(find_predictors(upstream, y.shape, conditional.own_data))
+    groupings = find_groupings(
+        upstream, name, y.shape, partial(effect_name, response.rv, model_data)
+    )
     positions = np.where(y.ravel()[response.positions] == spec.gap_marker, -1, response.positions)
     if spec.event_ndim and np.isnan(y).any():
         spec = replace(spec, has_density=False)
-    return Likelihood(
+    likelihood = Likelihood(
         conditional.parameters,
         given,
         y.shape,
@@ -60,8 +65,8 @@ def _likelihood(name: str, model_data: ModelData, tilts: Tilts) -> Likelihood:
         bounds_from_data=any(is_bound_from_data(bound, y, conditional) for bound in spec.censoring),
         conditioned=conditional.conditioned or uses(wanted.fitted, conditional.own_data),
         predictors=distinct([*predictors, *wanted.columns], y),
-        groupings=find_groupings(
-            upstream, name, y.shape, partial(effect_name, response.rv, model_data)
-        ),
+        unread=unread_data(upstream, conditional, wanted, groupings, model_data.model),
+        groupings=groupings,
         structure=cache(partial(read_structure, response.rv, model_data, tilts)),
     )
+    return without_selected_predictors(likelihood, y)

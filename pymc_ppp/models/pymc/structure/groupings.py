@@ -55,9 +55,14 @@ def find_groupings(
 def _candidates(upstream: Upstream, name: str, shape: tuple[int, ...]) -> Iterator[_Candidate]:
     for x, route in upstream.steps:
         if isinstance(x, Constant):
-            yield from _of_matrix(x, route, shape, upstream)
+            sources, found = [x], list(_of_matrix(x, route, shape, upstream))
         elif x.owner and is_indexing(x.owner) and not is_fixed(x):
-            yield from _of_index(x.owner, route, shape, upstream)
+            sources, found = x.owner.inputs[1:], list(_of_index(x.owner, route, shape, upstream))
+        else:
+            continue
+        if found:
+            upstream.note_read(sources, route)
+        yield from found
     for axis, size in enumerate(shape if len(shape) > 1 else ()):
         dim = upstream.dim(name, axis)
         for owner, own_dim in _axes_of_size(list(upstream.names), size, upstream):

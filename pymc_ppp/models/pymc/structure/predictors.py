@@ -16,23 +16,36 @@ def find_predictors(
     """Each column with its name, if it has one."""
     for x, route in upstream.steps:
         if isinstance(x, Constant) and x not in excluded and np.size(x.data) > 1:
-            yield from _columns(x, route, shape, upstream)
+            columns = list(_columns(x, route, shape, upstream))
+            if columns:
+                upstream.note_read([x], route)
+            yield from columns
 
 
 def distinct(columns: Iterable[tuple[str | None, Array]], response: Array) -> dict[str, Array]:
-    """The columns that vary, each once, and never the response; unnamed ones are numbered."""
+    """The columns that vary, each once, and never the response; unnamed ones are numbered.
+
+    An entry that is not finite is a gap, and becomes NaN.
+    """
     kept: dict[str, Array] = {}
     seen, unnamed = {hash(np.asarray(response, float).tobytes())}, 0
     for name, values in columns:
         values = np.asarray(values, float)
+        known = np.isfinite(values)
+        values = values if known.all() else np.where(known, values, np.nan)
         key = hash(np.broadcast_to(values, response.shape).tobytes())
-        if key in seen or not np.isfinite(values).all() or values.min() == values.max():
+        if key in seen or not varies(values):
             continue
         seen.add(key)
         unnamed += name is None
         name = name or f"predictor {unnamed}"
         kept[f"{name} ({len(kept) + 1})" if name in kept else name] = values
     return kept
+
+
+def varies(values: Array) -> bool:
+    known = values[np.isfinite(values)]
+    return bool(known.size and known.min() < known.max())
 
 
 def _columns(

@@ -18,8 +18,8 @@ from pymc_ppp.models.pymc.data import ModelData
 from pymc_ppp.models.pymc.graph.conditional import Conditional, condition
 from pymc_ppp.models.pymc.graph.operations import is_array
 from pymc_ppp.models.pymc.graph.program import Program, evaluate, is_fixed, is_random, value_sources
+from pymc_ppp.models.pymc.structure.gaps import data_in, has_imputed_gaps, with_gaps
 
-MOST_COLUMNS = 200  # a wider matrix is a basis or a covariance, not a table of covariates
 SHAPE_ONLY = (Shape, Shape_i, AllocEmpty, ARange, Eye)
 
 # The nodes between an array and a parameter that move cells, each with the input that is moved.
@@ -37,9 +37,20 @@ class Upstream:
         """The model's name for each input of the graphs."""
         self._first_draws: dict[Variable, Array] = {}
         self._priors: dict[str, list[Variable]] = {}
+        self._origins: dict[Variable, list[Variable]] = {}
+        self.roots: list[Variable] = list(conditional.rv.owner.inputs)
+        """The parameters of the likelihood, and of each prior that was entered."""
+        self.read: set[Variable] = set()
+        """The arrays that have given a predictor or a grouping, or have carried one."""
         self._enter(conditional)
         self.steps = list(self._walk([x for x in parameters if not is_fixed(x)]))
         """Each variable with its route, in the order in which the model was written."""
+
+    def note_read(self, variables: Sequence[Variable], route: Route) -> None:
+        """These have reached the data's cells, by way of the route's indices."""
+        indices = [x for node, _ in route if is_indexing(node) for x in node.inputs[1:]]
+        origins = [origin for x in variables for origin in self._origins.get(x, [x])]
+        self.read.update(graph_inputs([*origins, *indices]))
 
     def shape(self, x: Variable) -> tuple[int, ...]:
         """A variable's shape, from its value at the first draw."""
@@ -86,6 +97,7 @@ class Upstream:
                     return []
                 self._enter(prior)
                 self._priors[name] = [x for x in prior.rv.owner.inputs if self.inputs_of(x)]
+                self.roots += self._priors[name]
         return self._priors[name]
 
     def _walk(self, parameters: Sequence[Variable]) -> Iterator[tuple[Variable, Route]]:
@@ -100,34 +112,39 @@ class Upstream:
                     priors = self._prior_parameters(self.names[x])
                     below = [(term, route) for term in priors if term.ndim == x.ndim]
                 else:
-                    below = _below(x, route)
+                    below = self._below(x, route)
                 pending += reversed(below)
+
+    def _below(self, x: Variable, route: Route) -> list[tuple[Variable, Route]]:
+        node = x.owner
+        if node is None or isinstance(node.op, SHAPE_ONLY):
+            return []
+        if (source := _basis_input(x, route)) is not None:
+            return [(self._standing_for([x], source), route)]
+        if is_product(node):
+            return [(node.inputs[i], ((node, i), *route)) for i in (0, 1)]
+        if is_indexing(node) or isinstance(node.op, DimShuffle | CAReduce):
+            movable = all(map(is_fixed, node.inputs[1:]))
+            return [(node.inputs[0], ((node, 0), *route))] if movable else []
+        if is_fixed(x) and not isinstance(node.op, Elemwise):
+            return [(self._standing_for([x], pt.constant(evaluate(x), name=x.name)), route)]
+        same = [term for term in node.inputs if getattr(term, "ndim", None) == x.ndim]
+        if has_imputed_gaps(x, self.names):
+            known = with_gaps(x, {leaf: self._first_draws[leaf] for leaf in self.inputs_of(x)})
+            learned = [] if isinstance(node.op, ASSIGNING) else filter(self.inputs_of, same)
+            return [(term, route) for term in (self._standing_for(data_in(x), known), *learned)]
+        keeps_first = isinstance(node.op, (Alloc, Reshape, *ASSIGNING))
+        return [(term, route) for term in (same[:1] if keeps_first else same)]
+
+    def _standing_for(self, origins: list[Variable], constant: Constant) -> Constant:
+        self._origins[constant] = origins
+        return constant
 
 
 def _is_regression(rv: Variable, random: Sequence[Variable]) -> bool:
     parameters = [x for x in rv.owner.inputs if isinstance(x, pt.TensorVariable) and x.ndim]
     vectors = [x for x in parameters if not all(x.type.broadcastable)]
     return any(map(is_random, ancestors(vectors, blockers=random)))
-
-
-def _below(x: Variable, route: Route) -> list[tuple[Variable, Route]]:
-    node = x.owner
-    if node is None or isinstance(node.op, SHAPE_ONLY):
-        return []
-    if (source := _basis_input(x, route)) is not None:
-        return [(source, route)]
-    if is_product(node):
-        return [(node.inputs[i], ((node, i), *route)) for i in (0, 1)]
-    if is_indexing(node) or isinstance(node.op, DimShuffle | CAReduce):
-        movable = all(map(is_fixed, node.inputs[1:]))
-        return [(node.inputs[0], ((node, 0), *route))] if movable else []
-    if isinstance(node.op, ASSIGNING):
-        return []
-    if is_fixed(x) and not isinstance(node.op, Elemwise):
-        return [(pt.constant(evaluate(x), name=x.name), route)]
-    same = [term for term in node.inputs if getattr(term, "ndim", None) == x.ndim]
-    reshaping = isinstance(node.op, Alloc | Reshape)
-    return [(term, route) for term in (same[:1] if reshaping else same)]
 
 
 def _basis_input(x: Variable, route: Route) -> Variable | None:
@@ -167,7 +184,7 @@ def carried(places: Array, route: Route, shape: tuple[int, ...]) -> list[Array]:
         columns = [part[..., 0] for column in columns for part in _split(column, -1)]
     return [
         column
-        for column in columns[:MOST_COLUMNS]
+        for column in columns
         if column.size > 1
         and column.ndim == len(shape)
         and all(size in (1, wanted) for size, wanted in zip(column.shape, shape, strict=True))
@@ -196,6 +213,7 @@ def _moved(places: Array, node: Apply, operand: int) -> list[Array]:
 
 
 def _split(places: Array, axis: int) -> list[Array]:
+    """A square matrix is a covariance or a root of one, and has no columns of predictors."""
     count = places.shape[axis]
-    is_table = count <= MOST_COLUMNS and count**2 < places.size
-    return np.split(places, count, axis) if is_table else []
+    is_square = count > 1 and count**2 == places.size
+    return [] if is_square or not count else np.split(places, count, axis)

@@ -20,7 +20,9 @@ def read(mean, y=Y, **observed):
         pm.Normal("y", mean(), observed=y, **observed)
     shapes = {rv.name: rv.shape.eval(mode="FAST_COMPILE") for rv in model.free_RVs}
     draws = {name: RNG.uniform(1, 2, (1, *shape)) for name, shape in shapes.items()}
-    return likelihood_of(model, fit_of(model, **draws))
+    likelihood = likelihood_of(model, fit_of(model, **draws))
+    assert not likelihood.unread
+    return likelihood
 
 
 def effect(mean=0, dims="county"):
