@@ -35,7 +35,8 @@ class Tilts:
     @cached_property
     def changed_priors(self) -> dict[Variable, str]:
         """The free variables that other terms draw away from their priors, each with the reason."""
-        dependence, reasons = self.dependence, {}
+        dependence = self.dependence
+        reasons: dict[Variable, str] = {}
         for rv in self.narrowed:
             above = dependence.above(dependence.parents(rv))
             reasons |= dict.fromkeys(above, f"the transform of {rv.name} may change its prior")

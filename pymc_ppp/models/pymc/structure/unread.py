@@ -65,7 +65,8 @@ def _in_graph(
     known = set() if is_custom else set(_arrays(wanted.fitted)) - set(fitted)
     for x in _arrays(upstream.roots):
         values = _values(x)
-        if x in fitted and x not in conditional.own_data and np.array_equal(values, wanted.data):
+        is_copy = wanted.data is not None and np.array_equal(values, wanted.data)
+        if is_copy and x in fitted and x not in conditional.own_data:
             yield x, RESPONSE
         elif x in settled or _is_kernel_input(values, wanted):
             continue
