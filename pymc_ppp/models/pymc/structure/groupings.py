@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 from pytensor.graph.basic import Apply, Constant, Variable
 
-from pymc_ppp.core.tails import Array
 from pymc_ppp.models.protocol import Grouping
 from pymc_ppp.models.pymc.graph.program import is_fixed, value_sources
 from pymc_ppp.models.pymc.structure.matrices import design_matrix, factors
 from pymc_ppp.models.pymc.structure.routes import (
     Route,
     Upstream,
-    carried,
+    compact,
     indexed,
     is_indexing,
     is_product,
@@ -89,14 +88,14 @@ def _of_index(
         dim = dims[sizes[:axis].count(sizes[axis]) % len(dims)] if dims else None
         owner = axes[0][0] if axes else upstream.names[inputs[0]]
         label = index_names[0] if len(index_names) == 1 else owner
-        for codes in carried(_compact(indexed(node, positions)), route, shape):
+        for codes in upstream.carried(compact(indexed(node, positions)), route, shape):
             yield _Candidate(dim, label, Grouping(codes, upstream.labels(dim, sizes[axis])))
 
 
 def _of_matrix(
     constant: Constant, route: Route, shape: tuple[int, ...], upstream: Upstream
 ) -> Iterator[_Candidate]:
-    matrix = design_matrix(constant, route, shape)
+    matrix = design_matrix(constant, route, shape, upstream)
     if matrix is None:
         return
     size = matrix.values.shape[1]
@@ -123,11 +122,3 @@ def _axes_of_size(
         for axis, length in enumerate(upstream.shape(x))
         if length == size
     ]
-
-
-def _compact(codes: Array) -> Array:
-    """With length 1 along each axis on which nothing changes."""
-    for axis in range(codes.ndim):
-        if (codes == (first := codes.take([0], axis))).all():
-            codes = first
-    return codes

@@ -8,7 +8,7 @@ from pytensor.graph.basic import Constant
 from pytensor.tensor.elemwise import CAReduce
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.models.pymc.structure.routes import Route, carried, is_product, one_hot_codes
+from pymc_ppp.models.pymc.structure.routes import Route, Upstream, is_product, one_hot_codes
 
 SPLINE_WIDTH = 4  # of a cubic B-spline basis, this many neighbouring columns meet in a row
 
@@ -23,11 +23,13 @@ class DesignMatrix(NamedTuple):
     """Which row each of the data's cells gets."""
 
 
-def design_matrix(constant: Constant, route: Route, shape: tuple[int, ...]) -> DesignMatrix | None:
+def design_matrix(
+    constant: Constant, route: Route, shape: tuple[int, ...], upstream: Upstream
+) -> DesignMatrix | None:
     summed = any(is_product(node) or isinstance(node.op, CAReduce) for node, _ in route)
     for axis in (1, 0) if summed and constant.ndim == 2 else ():
         values = np.moveaxis(constant.data, axis, 1)
-        if rows := carried(np.expand_dims(np.arange(len(values)), axis), route, shape):
+        if rows := upstream.carried(np.expand_dims(np.arange(len(values)), axis), route, shape):
             return DesignMatrix(values, axis, rows[0])
     return None
 

@@ -7,7 +7,7 @@ from pytensor.graph.basic import Constant, Variable
 
 from pymc_ppp.core.tails import Array
 from pymc_ppp.models.pymc.structure.matrices import design_matrix, factors, spline_input
-from pymc_ppp.models.pymc.structure.routes import Route, Upstream, carried
+from pymc_ppp.models.pymc.structure.routes import Route, Upstream
 
 
 def find_predictors(
@@ -53,7 +53,7 @@ def _columns(
 ) -> Iterator[tuple[str | None, Array]]:
     data = np.asarray(constant.data)
     cells = np.arange(data.size).reshape(data.shape)
-    if matrix := design_matrix(constant, route, shape):
+    if matrix := design_matrix(constant, route, shape, upstream):
         if (position := spline_input(matrix.values)) is not None:
             yield constant.name, position[matrix.rows]
             return
@@ -64,7 +64,7 @@ def _columns(
             if len(np.unique(entries)) > 2:  # each group's own slope
                 yield constant.name, entries[matrix.rows]
         cells = np.delete(cells, indicators, matrix.column_axis)
-    for places in carried(cells, route, shape):
+    for places in upstream.carried(cells, route, shape):
         yield constant.name and _name(constant, places, upstream), data.ravel()[places]
 
 

@@ -52,10 +52,43 @@ class Upstream:
         origins = [origin for x in variables for origin in self._origins.get(x, [x])]
         self.read.update(graph_inputs([*origins, *indices]))
 
+    def carried(self, places: Array, route: Route, shape: tuple[int, ...]) -> list[Array]:
+        """Where an array's cells land among the data's: one array of them for each column."""
+        columns = [places]
+        try:
+            for node, operand in route:
+                columns = [moved for x in columns for moved in self._moved(x, node, operand)]
+        except (
+            IndexError,
+            ValueError,
+        ):  # it was reshaped on the way, so is no column of these rows
+            return []
+        while columns and columns[0].ndim > len(shape):  # the axis of categories or of components
+            columns = [part[..., 0] for column in columns for part in _split(column, -1)]
+        return [
+            column
+            for column in columns
+            if column.size > 1
+            and column.ndim == len(shape)
+            and all(size in (1, wanted) for size, wanted in zip(column.shape, shape, strict=True))
+        ]
+
+    def _moved(self, places: Array, node: Apply, operand: int) -> list[Array]:
+        if is_product(node) or isinstance(node.op, CAReduce):
+            return _summed(places, node, operand)
+        source = node.inputs[0]
+        pairs = zip(places.shape, source.type.shape, strict=True)
+        if is_indexing(node) and any(size == 1 and full != 1 for size, full in pairs):
+            # It was broadcast against a parameter before the indices were applied.
+            return [compact(indexed(node, np.broadcast_to(places, self.shape(source))))]
+        return [indexed(node, places)]
+
     def shape(self, x: Variable) -> tuple[int, ...]:
         """A variable's shape, from its value at the first draw."""
         if x in self._first_draws:
             return self._first_draws[x].shape[1:]
+        if None not in x.type.shape:
+            return x.type.shape
         inputs = self.inputs_of(x)
         return Program(inputs, [x])([self._first_draws[leaf] for leaf in inputs])[0].shape[1:]
 
@@ -172,23 +205,12 @@ def indexed(node: Apply, values: Array) -> Array:
     return evaluate(node.op(pt.constant(values), *node.inputs[1:]))
 
 
-def carried(places: Array, route: Route, shape: tuple[int, ...]) -> list[Array]:
-    """Where an array's cells land among the data's: one array of them for each column."""
-    columns = [places]
-    try:
-        for node, operand in route:
-            columns = [moved for column in columns for moved in _moved(column, node, operand)]
-    except (IndexError, ValueError):  # it was broadcast first, so is no column of these rows
-        return []
-    while columns and columns[0].ndim > len(shape):  # the axis of categories or of components
-        columns = [part[..., 0] for column in columns for part in _split(column, -1)]
-    return [
-        column
-        for column in columns
-        if column.size > 1
-        and column.ndim == len(shape)
-        and all(size in (1, wanted) for size, wanted in zip(column.shape, shape, strict=True))
-    ]
+def compact(codes: Array) -> Array:
+    """With length 1 along each axis on which nothing changes."""
+    for axis in range(codes.ndim):
+        if (codes == (first := codes.take([0], axis))).all():
+            codes = first
+    return codes
 
 
 def one_hot_codes(matrix: Array) -> Array | None:
@@ -199,17 +221,16 @@ def one_hot_codes(matrix: Array) -> Array | None:
     return np.where(counts, (matrix != 0).argmax(axis=1), -1)
 
 
-def _moved(places: Array, node: Apply, operand: int) -> list[Array]:
+def _summed(places: Array, node: Apply, operand: int) -> list[Array]:
+    """The columns that a matrix product or a reduction runs over."""
     if is_product(node):
         if operand == 1 and node.inputs[0].ndim == 2 and is_fixed(node.inputs[0]):
             codes = one_hot_codes(evaluate(node.inputs[0]))
             if codes is not None and codes.min() >= 0:
                 return [places[codes]]
         return _split(places, -1 if operand == 0 else -2) if places.ndim > 1 else []
-    if isinstance(node.op, CAReduce):
-        axes: Sequence[int] = node.op.axis or ()
-        return [part.squeeze(axes[0]) for part in _split(places, axes[0])] if len(axes) == 1 else []
-    return [indexed(node, places)]
+    axes: Sequence[int] = node.op.axis or ()
+    return [part.squeeze(axes[0]) for part in _split(places, axes[0])] if len(axes) == 1 else []
 
 
 def _split(places: Array, axis: int) -> list[Array]:

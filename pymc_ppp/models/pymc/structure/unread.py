@@ -16,7 +16,7 @@ from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.observed import OBSERVED_PART
 from pymc_ppp.models.compat import CustomDistRV
 from pymc_ppp.models.protocol import SQUARE, UNMATCHED, Grouping
-from pymc_ppp.models.pymc.dependence import value_inputs
+from pymc_ppp.models.pymc.dependence import is_imputed, value_inputs
 from pymc_ppp.models.pymc.graph.conditional import Conditional
 from pymc_ppp.models.pymc.graph.program import as_constant, is_fixed
 from pymc_ppp.models.pymc.parsing.specification import LawParameters
@@ -77,13 +77,20 @@ def _in_graph(
 
 
 def _hidden(upstream: Upstream, model: Any) -> Iterator[tuple[Variable, str]]:
-    """The data behind a stored Deterministic that stands in for draws which the fit lacks."""
-    read = {x.name for x in upstream.read if x.name}
-    for name in upstream.names.values():
-        if model[name] in model.deterministics:
-            for x in _arrays([model[name]], model.basic_RVs):
-                if x.name not in read:
-                    yield x, f"the fit holds {name} without the draws that it is made from"
+    """The data behind the draws that the likelihood takes as they are.
+
+    Those are of latent variables, or of a Deterministic that stands in for missing draws.
+    """
+    seen = {*upstream.read, *_arrays(upstream.roots)}
+    seen_names = {x.name for x in seen if x.name}
+    stops = [*model.observed_RVs, *filter(is_imputed, model.free_RVs)]
+    for name in dict.fromkeys(upstream.names.values()):
+        is_stored = model[name] in model.deterministics
+        lacking = f"the fit holds {name} without the draws that it is made from"
+        for x in _arrays([model[name]], stops):
+            if x not in seen and x.name not in seen_names:
+                seen.add(x)
+                yield x, lacking if is_stored else f"it enters only by the prior of {name}"
 
 
 def _arrays(graphs: Iterable[Variable], blockers: Iterable[Variable] = ()) -> list[Variable]:

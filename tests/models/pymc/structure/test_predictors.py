@@ -35,6 +35,14 @@ CASES = {
         normal(lambda b: (b[0] * pm.Data("u", U))[pm.Data("group", GROUP)]),
         {"u": U[GROUP]},
     ),
+    "broadcast, then indexed": (
+        normal(lambda b: (pm.Data("u", U)[:, None] * b)[GROUP, GROUP % 2]),
+        {"u": U[GROUP]},
+    ),
+    "transposed, then indexed": (
+        normal(lambda b: pm.Data("T", X.T).T[GROUP] @ b),
+        {"T[0]": AGE[GROUP], "T[1]": DOSE[GROUP]},
+    ),
     "indices": (normal(lambda b: b[pm.Data("group", GROUP % 2)]), {}),
     "spread": (
         lambda b: pm.Normal("y", 0, pt.exp(b[0] * pm.Data("a", AGE)), observed=Y),
@@ -83,6 +91,16 @@ def test_predictors_follow_the_observed_part_of_imputed_data():
         pm.Normal("y", pm.Normal("b") * pm.Data("age", AGE), observed=np.r_[np.nan, DOSE[1:]])
     found = likelihood_of(model, fit_of(model, b=[1.0], y_unobserved=[[0.0]])).predictors
     np.testing.assert_array_equal(found["age"], AGE[1:])
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_predictors_follow_the_observed_part_of_ordered_categories():
+    with pm.Model() as model:
+        y = np.ma.array(Y, mask=np.arange(8) == 0)
+        eta = pm.Normal("b") * pm.Data("age", AGE)
+        pm.OrderedLogistic("y", eta, [0.0, 1.0], observed=y, compute_p=False)
+    found = likelihood_of(model, fit_of(model, b=[1.0], y_unobserved=[[0]])).predictors
+    np.testing.assert_equal(dict(found), {"age": AGE[1:]})
 
 
 def test_predictors_broadcast_over_a_panel():
@@ -233,6 +251,10 @@ UNREAD = {
         {"L": "it is a square matrix, as a covariance is"},
     ),
     "a covariance with no name": (lambda: np.tril(np.outer(AGE, AGE)) @ b(8), {}),
+    "in a prior": (
+        lambda: b() * pm.Normal("true", pm.Data("measured", AGE), 0.1),
+        {"measured": "it enters only by the prior of true"},
+    ),
     "known": (lambda: pm.Data("m", AGE), {"m": "it is a known parameter of the likelihood"}),
     "response": (lambda: b() * pm.Data("copy", Y), {"copy": "it is the response itself"}),
 }
