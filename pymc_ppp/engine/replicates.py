@@ -21,6 +21,7 @@ from pymc_ppp.fit.values import Observed
 from pymc_ppp.models.survival import ends_at_event, log_exposure, survival_error
 
 BAMBI_IGNORED = ("censored(", "truncated(", "weighted(")  # how Bambi names such a response
+BAMBI_ROWS = "__obs__"  # Bambi's predict resizes it in the posterior, and leaves the data alone
 
 
 def stored_replicates(
@@ -84,7 +85,8 @@ def stored_caveats(fit: Fit, variable: Observed) -> list[Caveat]:
 def other_rows(fit: Fit, variable: Observed) -> str | None:
     """How the data's size differs from that of the data that were fitted, if the fit shows it."""
     data = variable.data
-    for dim in (dim for dim in data.dims if dim in fit.parameters.dims and not is_unnamed(dim)):
+    shared = (dim for dim in data.dims if dim in fit.parameters.dims and not is_unnamed(dim))
+    for dim in (dim for dim in shared if dim != BAMBI_ROWS):
         if (size := fit.parameters.sizes[dim]) not in (
             data.sizes[dim],
             data.dropna(dim, how="all").sizes[dim],

@@ -4,9 +4,11 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from importlib.metadata import version
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from pymc.model.fgraph import clone_model
 
@@ -15,15 +17,18 @@ from pymc_ppp.core.tails import Array
 from pymc_ppp.fit.align import as_column
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.compat import bambi_components, bambi_distribution, bambi_response
-from pymc_ppp.models.formula import columns_of, groupings_of, has_priors_from_response, name_of
+from pymc_ppp.models.formula import has_priors_from_response, name_of, terms_of
 from pymc_ppp.models.protocol import Grouping, Law, Likelihood
+from pymc_ppp.models.pymc.alignment import Alignment
 from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
+from pymc_ppp.models.pymc.provenance import strangers_caveat
 from pymc_ppp.models.pymc.structure.predictors import distinct
 from pymc_ppp.models.structure import Structure
 
 Shifts: TypeAlias = dict[str, dict[str, Array]]  # by intercept and common term, its columns' means
 
 ORDERED_FAMILIES = ("Cumulative", "StoppingRatio")
+COMPARED_DRAWS = 50  # of a chain; enough to show how far the sampler's log density varies
 MOST_WEIGHT = 5_000_000
 SCALED_PRIORS = Caveat("prior", "assumed", "the priors that Bambi scaled to the response are vague")
 UNEVEN_WEIGHTS = Caveat(
@@ -43,20 +48,23 @@ def bambi_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, L
     """The likelihood of each named variable of ``fit.observed``."""
     model = built(model)
     shifts = intercept_shifts(model, fit)
-    if not _is_straight_from_pymc(model, fit):
-        fitted = [name_of(component) for component in bambi_components(model)]
-        draws = fit.parameters.drop_vars(fitted, errors="ignore").drop_attrs(deep=False)
-        fit = fit.with_groups(posterior=draws)
-    # The sampler's log density belongs to the intercepts as they were before the shift.
-    fit = fit.with_groups(sample_stats=xr.Dataset())
+    whole = fit = _without_fitted_values(model, fit)
+    if not fit.is_prior:
+        # Whether the model made the fit is asked below, of the draws as they were sampled.
+        own = [name for name in fit.parameters if name in model.backend.model.named_vars]
+        draws = fit.parameters.drop_vars(set(fit.parameters.data_vars) - set(own))
+        fit = fit.with_groups(posterior=draws.drop_attrs(deep=False), sample_stats=xr.Dataset())
     if bambi_response(model).is_weighted:
         found = {name: _weighted(model, fit, name) for name in names}
     else:
         inner = pymc_likelihoods(model.backend.model, fit, names)
         found = {name: _described(inner[name], model, slice(None)) for name in names}
+    sampled = _as_sampled(model, whole, shifts)
+    doubts = strangers_caveat(model.backend.model, sampled, Alignment(model.backend.model, sampled))
     return {
         name: replace(
             likelihood,
+            caveats=(*likelihood.caveats, *doubts),
             given=Recentred(likelihood.given, shifts),
             structure=cache(partial(_structure, likelihood, shifts, len(fit.sample_dims))),
         )
@@ -64,16 +72,63 @@ def bambi_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, L
     }
 
 
+def _without_fitted_values(model: Any, fit: Fit) -> Fit:
+    """``predict`` writes them into the posterior, with each hsgp's part, for any rows at all."""
+    if fit.is_prior:
+        return fit
+    components = bambi_components(model)
+    smooths = [term for component in components for term in component.hsgp_terms.values()]
+    names = [name_of(part) for part in (*components, *smooths)]
+    return fit.with_groups(posterior=fit.parameters.drop_vars(names, errors="ignore"))
+
+
+def _as_sampled(model: Any, fit: Fit, shifts: Shifts) -> Fit:
+    """The last draws of each chain, before Bambi shifted intercepts and dropped offsets."""
+    draws, stats, last = fit.parameters, fit.group("sample_stats"), fit.sample_dims[-1]
+    is_comparable = (
+        fit.recorded_log_density is not None
+        and not fit.is_prior
+        and not fit.held_out
+        and stats.get_index(last).equals(draws.get_index(last))
+        and draws.attrs.get("modeling_interface_version") == version("bambi")  # for its priors
+        and all(name in draws for terms in shifts.items() for name in (terms[0], *terms[1]))
+    )
+    if not is_comparable:
+        return fit.with_groups(sample_stats=xr.Dataset())
+    draws, stats = (group.isel({last: slice(-COMPARED_DRAWS, None)}) for group in (draws, stats))
+    alignment = Alignment(model.backend.model, fit)
+    arrays = {
+        name: alignment.ordered(name, draws[name], model.backend.model[name].ndim)
+        for intercept, terms in shifts.items()
+        for name in (intercept, *terms)
+    }
+    changed = {
+        name: _sampled_intercept(name, arrays, shifts, len(fit.sample_dims)) for name in shifts
+    }
+    for rv in model.backend.model.free_RVs:
+        effect = rv.name.removesuffix("_offset")
+        if rv.name not in draws and effect in draws and f"{effect}_sigma" in draws:
+            changed[rv.name] = draws[effect] / draws[f"{effect}_sigma"]
+    return fit.with_groups(posterior=draws.assign(changed), sample_stats=stats)
+
+
+def _sampled_intercept(
+    name: str, draws: Mapping[str, xr.DataArray], shifts: Shifts, leading: int
+) -> xr.DataArray:
+    """From draws in the model's order, which have ``leading`` sample dimensions."""
+    terms = {term: draws[term] for term in (name, *shifts[name])}
+    values = {term: x.values.reshape(-1, *x.shape[leading:]) for term, x in terms.items()}
+    sampled = shifted(values, {name: shifts[name]})[name]
+    return draws[name].copy(data=sampled.reshape(draws[name].shape))
+
+
 def _structure(likelihood: Likelihood, shifts: Shifts, leading: int) -> Structure:
     """An intercept's prior is that of the intercept that was sampled."""
     structure, priors = likelihood.structure(), []
     for prior in structure.priors:
         if prior.name in shifts:
-            names = prior.name, *shifts[prior.name]
-            terms = {name: likelihood.parameters[name] for name in names}
-            values = {name: x.values.reshape(-1, *x.shape[leading:]) for name, x in terms.items()}
-            sampled = shifted(values, {prior.name: shifts[prior.name]})[prior.name]
-            prior = replace(prior, draws=prior.draws.copy(data=sampled.reshape(prior.draws.shape)))
+            sampled = _sampled_intercept(prior.name, likelihood.parameters, shifts, leading)
+            prior = replace(prior, draws=sampled)
         priors.append(prior)
     return replace(structure, priors=tuple(priors), formula=True)
 
@@ -93,9 +148,23 @@ def with_data_columns(model: Any, fit: Fit) -> Fit:
     if rows == "__obs__":  # its labels number the rows
         table = table.iloc[np.argsort(np.argsort(data[rows].values))]
     taken = {*fit.constants.variables, *fit.constants.dims, rows}
-    columns = {str(name): (rows, as_column(table[name])) for name in table if name not in taken}
+    columns = {
+        name: (rows, as_column(column))
+        for name, column in _named_columns(table).items()
+        if name not in taken
+    }
     labelled = xr.Dataset(columns, {rows: data[rows].values})
     return fit.with_groups(constant_data=fit.constants.assign(labelled.data_vars))
+
+
+def _named_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
+    """The columns by their names as text, but for a name that different columns share."""
+    named: dict[str, list[pd.Series]] = {}
+    for name, column in table.items():
+        named.setdefault(str(name), []).append(column)
+    return {
+        name: first for name, (first, *others) in named.items() if all(map(first.equals, others))
+    }
 
 
 def _is_straight_from_pymc(model: Any, fit: Fit) -> bool:
@@ -183,12 +252,10 @@ def _described(likelihood: Likelihood, model: Any, rows: Any) -> Likelihood:
     components, response = bambi_components(model), bambi_response(model)
     family = type(model.family).__name__
     cells = (rows, *[None] * likelihood.event_ndim)  # a row's categories share its predictors
-    columns = [
-        (name, column[cells]) for name, column in columns_of(components, _fitted_rows(model))
-    ]
+    terms = terms_of(components, _fitted_rows(model))
+    columns = [(name, column[cells]) for name, column in terms.columns]
     groupings = {
-        name: Grouping(codes[cells], labels)
-        for name, (codes, labels) in groupings_of(components).items()
+        name: Grouping(codes[cells], labels) for name, (codes, labels) in terms.groupings.items()
     }
     categorical = family in ("Categorical", *ORDERED_FAMILIES)
     likelihood = replace(
@@ -196,6 +263,7 @@ def _described(likelihood: Likelihood, model: Any, rows: Any) -> Likelihood:
         bounds_from_data=response.is_censored,
         predictors=distinct(columns, np.full(likelihood.shape, np.nan)),
         groupings=groupings,
+        unread=terms.unread,
         categories=tuple(map(str, response.levels)) if categorical else (),
     )
     if has_priors_from_response(model):  # one clause stands for all that the graph shows of them

@@ -1,6 +1,6 @@
 """What the terms of a Bambi model's formulas say: predictors, groupings and scaled priors."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,54 +11,88 @@ from pymc_ppp.models.compat import bambi_components, bambi_constant_priors, form
 from pymc_ppp.models.protocol import Grouping
 
 SCALED_FAMILIES = ("Gaussian", "StudentT")  # the others' defaults depend on the predictors alone
+UNKNOWN_TERM = "this kind of term is not known"
 
 
 def name_of(term: Any) -> str:
     return term.alias or term.name
 
 
-def _products(components: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
-    """Each common term, slope and grouping factor, as a product of the formula's variables."""
+@dataclass
+class Terms:
+    """What the terms give to check residuals against. None is passed over in silence."""
+
+    columns: list[tuple[str, Array]] = field(default_factory=list)
+    groupings: dict[str, Grouping] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+    """The terms that give neither, each with the reason."""
+
+
+def terms_of(components: list[Any], table: pd.DataFrame) -> Terms:
+    """Those of the formulas of all the parameters. Common terms come first, under their aliases."""
+    terms = Terms()
     for component in components:
         for term in component.common_terms.values():
-            yield term, term.term.components
-        for term in component.group_specific_terms.values():
-            yield None, getattr(term.term.expr, "components", [])  # an intercept has none
-            yield None, term.term.factor.components
+            _add_common(terms, term, table)
+    for component in components:
+        for key, term in component.terms.items():
+            if key in component.group_specific_terms:
+                _add_product(terms, getattr(term.term.expr, "components", []), table)  # or a 1
+                _add_product(terms, term.term.factor.components, table)
+            elif key in component.hsgp_terms:
+                _add_hsgp(terms, term)
+            elif key in component.offset_terms:
+                _add_offset(terms, term)
+            elif key not in component.common_terms and term is not component.intercept_term:
+                terms.unread[name_of(term)] = UNKNOWN_TERM
+    return terms
 
 
-def _split(name: str, data: Array) -> Iterator[tuple[str, Array]]:
-    columns = np.reshape(np.asarray(data), (len(data), -1)).T
-    for i, column in enumerate(columns):
-        yield (f"{name}[{i}]" if len(columns) > 1 else name), column
+def _add_common(terms: Terms, term: Any, table: pd.DataFrame) -> None:
+    if not term.categorical and term.data.size == len(table):  # as of x, log(x) or x:z
+        terms.columns.append((name_of(term), np.ravel(term.data)))
+    else:
+        _add_product(terms, term.term.components, table)
 
 
-def columns_of(components: list[Any], table: pd.DataFrame) -> Iterator[tuple[str, Array]]:
-    """The numeric terms, and the numeric variables whose slopes differ by group."""
-    products = list(_products(components))
-    for term, _ in products:
-        if term is not None and not term.categorical:
-            inputs = [name for name in term.term.var_names if name in table]
-            is_basis = term.data.size > len(table) and len(inputs) == 1
-            if is_basis and table[inputs[0]].dtype.kind in "iuf":  # as of bs(x) or poly(x)
-                yield inputs[0], table[inputs[0]].to_numpy(float)
-            else:
-                yield from _split(name_of(term), term.data)
-    for term, variables in products:
-        for variable in variables if term is None or term.categorical else ():
-            if variable.kind == "numeric":
-                yield from _split(variable.name, variable.value)
-    for term in (term for component in components for term in component.hsgp_terms.values()):
-        if term.data.shape[1] == 1:
-            yield name_of(term), term.data[:, 0]
+def _add_product(terms: Terms, variables: list[Any], table: pd.DataFrame) -> None:
+    """Its factors make one grouping, and each of its numeric variables gives predictors."""
+    if factors := [variable for variable in variables if variable.kind == "categoric"]:
+        terms.groupings[":".join(factor.name for factor in factors)] = _crossed(factors)
+    for variable in variables:
+        if variable.kind == "numeric":
+            terms.columns += _columns(variable, table)
+        elif variable.kind != "categoric":
+            terms.unread[variable.name] = UNKNOWN_TERM
 
 
-def groupings_of(components: list[Any]) -> dict[str, Grouping]:
-    groupings = {}
-    for _, variables in _products(components):
-        if factors := [variable for variable in variables if variable.kind == "categoric"]:
-            groupings[":".join(factor.name for factor in factors)] = _crossed(factors)
-    return groupings
+def _columns(variable: Any, table: pd.DataFrame) -> list[tuple[str, Array]]:
+    """A variable's values; but of a basis, such as bs(x), the columns that it was made from."""
+    values = np.reshape(np.asarray(variable.value), (len(table), -1))
+    if values.shape[1] == 1:
+        return [(variable.name, values[:, 0])]
+    inputs = sorted(name for name in variable.var_names if name in table)
+    if inputs and all(table[name].dtype.kind in "iuf" for name in inputs):
+        return [(name, table[name].to_numpy(float)) for name in inputs]
+    return [(f"{variable.name}[{i}]", column) for i, column in enumerate(values.T)]
+
+
+def _add_hsgp(terms: Terms, term: Any) -> None:
+    """Its inputs are predictors, and its ``by`` is a grouping."""
+    call = term.term.components[0].call
+    is_by_argument = len(call.args) == term.data.shape[1]  # and not one matrix of them
+    for i, column in enumerate(term.data.T):
+        name = str(call.args[i]) if is_by_argument else f"{name_of(term)}[{i}]"
+        terms.columns.append((name, column))
+    if term.by_levels is not None:
+        labels = np.array([str(level) for level in term.by_levels])
+        terms.groupings.setdefault(str(call.kwargs["by"]), Grouping(term.by, labels))
+
+
+def _add_offset(terms: Terms, term: Any) -> None:
+    """As a predictor, its slope would pass for fitted, and a wrong one would go unseen."""
+    if np.ptp(np.asarray(term.data, float)) > 0:
+        terms.unread[name_of(term)] = "it is an offset (pass it in covariates=)"
 
 
 def _crossed(factors: list[Any]) -> Grouping:
