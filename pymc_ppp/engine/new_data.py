@@ -21,6 +21,7 @@ from pymc_ppp.fit.source import Fit
 from pymc_ppp.fit.values import select_names, variable_of
 from pymc_ppp.models.held_out.reading import Reading, given_names, read_model, read_predictions
 from pymc_ppp.models.resolve import is_model_of, model_or_context, modelled, with_model_data
+from pymc_ppp.models.state_space import refuse_stored_forecasts
 
 
 def requested(
@@ -38,6 +39,9 @@ def requested(
     stored = fit.predictive_group == "predictions"
     if new_data is None and not stored:
         responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs, weights)
+        for response in responses:
+            if response.likelihood is None and response.paired_name is None:
+                refuse_stored_forecasts(fit, response.name)
         notes = _unseen_rows(responses[0].fit, model_or_context(model))
         return [replace(response, notes=notes) for response in responses]
     if stored and model is not None:
@@ -52,6 +56,8 @@ def requested(
     if not (names := [name for name in asked if name not in lacking]) or (var_names and lacking):
         raise missing_names(lacking)
     if stored:
+        for name in names:
+            refuse_stored_forecasts(fit, pairs.get(name, name))
         training = _stored_training(fitted, names)
         reading = read_predictions(fit, {name: pairs.get(name, name) for name in names}, columns)
     else:

@@ -9,6 +9,11 @@ from pymc_ppp.models.protocol import Likelihood
 
 STATE_SPACE = "state-space"  # the family's name, whether or not its filter could be read
 RESPONSE, SERIES_DIM = "obs", "observed_state"  # names that pymc-extras chooses itself
+CURES = {
+    "posterior_predictive": "Pass the PyMC model as model=.",
+    "prior_predictive": "Pass the PyMC model as model=, and a fit without that group.",
+    "predictions": "Store the result of its forecast() instead, and name that in data_pairs=.",
+}
 
 
 def refuse_unread_filter(likelihood: Likelihood, name: str) -> None:
@@ -21,9 +26,10 @@ def refuse_unread_filter(likelihood: Likelihood, name: str) -> None:
 
 
 def refuse_stored_forecasts(fit: Fit, name: str) -> None:
-    if name == RESPONSE and SERIES_DIM in {*fit.observed[name].dims, *fit.constants.dims}:
+    """For a variable whose stored replicates, or stored predictions, would be read."""
+    stored = fit.group(fit.predictive_group)
+    if name == RESPONSE and name in stored and SERIES_DIM in {*stored.dims, *fit.constants.dims}:
         raise ValueError(
             f"The stored replicates of {name!r} are a state-space model's forecasts from the "
-            "observed past, so they would raise false alarms. Pass the PyMC model as model=; for "
-            "a prior check, with no prior_predictive group in the fit."
+            f"observed past, so they would raise false alarms. {CURES[fit.predictive_group]}"
         )

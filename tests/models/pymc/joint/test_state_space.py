@@ -215,3 +215,22 @@ def test_the_innovations_are_those_of_statsmodels(options):
     assert ppp.pvalue(stored, "min", model=model).summary()["observed"].item() == np.nanmin(y)
     # The gap is left out, and so is one time for each state.
     assert ppp.check(stored, model=model).residuals["obs"].sizes["value"] == 12 - 1 - 2
+
+
+@pytest.mark.parametrize("group", ["posterior_predictive", "predictions"])
+def test_stored_one_step_forecasts_are_refused(group):
+    built = CLASSES["trend"](verbose=False)
+    y = series(built, "none")
+    fit = saved(*fitted(built, y))
+    fit[group] = fit["observed_data"].to_dataset().expand_dims(chain=1, draw=50)
+    rows = {"new_data": {"obs": y + 1}} if group == "predictions" else {}
+    with pytest.raises(ValueError, match="forecasts from the observed past"):
+        ppp.check(fit, group=group, **rows)
+
+
+@pytest.mark.parametrize("name", ["AR", "trend"])
+def test_held_out_times_are_refused(name):
+    built = CLASSES[name](verbose=False)
+    model, draws = fitted(built, series(built, "none"))
+    with pytest.raises(ValueError, match="one joint state-space observation"):
+        ppp.check(saved(model, draws), model=model, new_data={"obs": np.ones((5, 1))})
