@@ -234,3 +234,12 @@ def test_held_out_times_are_refused(name):
     model, draws = fitted(built, series(built, "none"))
     with pytest.raises(ValueError, match="one joint state-space observation"):
         ppp.check(saved(model, draws), model=model, new_data={"obs": np.ones((5, 1))})
+
+
+def test_a_stored_forecast_serves_for_held_out_times():
+    built, rng = CLASSES["trend"](verbose=False), np.random.default_rng(1)
+    fit = saved(*fitted(built, series(built, "none")))
+    dims = ("chain", "draw", "time", "observed_state")
+    fit["predictions"] = xr.Dataset({"forecast_observed": (dims, rng.normal(size=(1, 999, 20, 1)))})
+    rows, pairs = {"obs": rng.normal(3, size=(20, 1))}, {"obs": "forecast_observed"}
+    assert ppp.check(fit, new_data=rows, group="predictions", data_pairs=pairs).verdict == "misfit"
