@@ -116,6 +116,11 @@ def invariant_pvalue(
     with open_fit(data, group, sample_dims) as fit:
         responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs)
         law, notes = null_of_fit(responses, draws), notes_of(responses, var_names)
+        if draws is not None and law.draws.count < draws:
+            notes.append(
+                f"The fit has only {law.draws.count:,} of the {draws:,} draws asked for, and each "
+                "can be used once."
+            )
         return _result(law, parsed, gradient, seed, progressbar, notes)
 
 
@@ -136,6 +141,8 @@ def _result(
         )
     if isinstance(corrected, Counted) and not corrected.labels.any():
         notes.append("The statistic never varies, so it is uninformative.")
+    if gradient is not None and simulation.volumes is None:
+        notes.append("The statistic is discrete, so its gradient was not used.")
     if simulation.undefined:
         notes.append(f"Left out {simulation.undefined:,} replicates with no finite statistic.")
     return InvariantPValue(

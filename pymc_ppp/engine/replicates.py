@@ -12,6 +12,7 @@ from pymc_ppp.core.options import listing, require_choice
 from pymc_ppp.core.tails import Array
 from pymc_ppp.distributions.recorded import USUAL, Edge, recording_step
 from pymc_ppp.engine.loop import reduce_draws
+from pymc_ppp.engine.pairing import with_true_labels
 from pymc_ppp.fit.align import Columns, is_unnamed, positions, shared_dims
 from pymc_ppp.fit.batch import Batch
 from pymc_ppp.fit.draws import Stored, pair
@@ -32,19 +33,32 @@ def stored_replicates(
             f"Bambi's replicates of {variable.name!r} ignore its bounds or weights, so they would "
             "raise false alarms. Pass the Bambi model as model=."
         )
-    array = _find(fit, variable, paired_name)
+    array = with_true_labels(_find(fit, variable, paired_name), fit)
     columns = stored_columns(array, variable, fit.sample_dims)
-    if (rows := other_rows(fit, variable)) and not np.ptp(variable.values):
-        raise ValueError(
-            f"The observed {variable.name!r} is a placeholder left by predictions: {rows}. "
-            "Restore the data, and predict with predictions=True."
-        )
     first = _head(array, columns, fit.sample_dims, 100)
+    _refuse_placeholder(fit, variable, first)
     _refuse_degenerate(array, columns, variable, first[:4], fit.sample_dims)
     if np.isin(variable.values, (0, 1)).all() and fit.constants and not fit.is_prior:
         _refuse_survival(array, columns, variable, fit)
     edges = [edge for side in (1, -1) if (edge := _edge(first, variable.values, side))]
     return array, _RecordedColumns(columns.index, tuple(edges)) if edges else columns
+
+
+def _refuse_placeholder(fit: Fit, variable: Observed, replicates: Array) -> None:
+    """To predict, PyMC's users set the data to a constant, which the fit may then store."""
+    whole = variable.data.values
+    if np.nanmin(whole) != np.nanmax(whole):
+        return
+    sign = other_rows(fit, variable)
+    by_pymc = fit.group("observed_data").attrs.get("inference_library") == "pymc"
+    is_tied = (np.ptp(replicates, axis=1) == 0).any()
+    if not sign and by_pymc and (replicates % 1 > 0).any() and not is_tied:
+        sign = "its values are all equal, as continuous data never are"
+    if sign:
+        raise ValueError(
+            f"The observed {variable.name!r} is a placeholder left by predictions: {sign}. "
+            "Restore the data, and predict with predictions=True."
+        )
 
 
 @dataclass(frozen=True)

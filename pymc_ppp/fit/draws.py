@@ -143,7 +143,8 @@ def _common(arrays: Sequence[xr.DataArray], dim: str) -> list[Array]:
         sizes = " and ".join(dict.fromkeys(f"{a.sizes[dim]} in {a.name!r}" for a in arrays))
         raise ValueError(
             f"The draws cannot be paired: {dim!r} has length {sizes}. Use a statistic of the "
-            "data alone, pass model=, or draw the replicates again from this posterior."
+            "data alone, pass model=, cut the posterior to the draws that were replicated, or "
+            "draw the replicates again from this posterior."
         )
     found = [index.get_indexer(first) for index in indexes]
     in_all = np.min(found, axis=0) >= 0

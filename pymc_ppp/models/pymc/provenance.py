@@ -193,7 +193,7 @@ class _Record:
             for group in groups
             if group.attrs.get("inference_library") == "pymc"
         }
-        arrays = [self.theirs, *(array for group in groups for array in group.values())]
+        arrays: list[Any] = [self.theirs, *(array for group in groups for array in group.values())]
         return (
             versions <= {pm.__version__}  # another may have had other transforms
             and not any(array.dtype == np.float32 for array in arrays)
