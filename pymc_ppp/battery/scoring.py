@@ -16,6 +16,10 @@ from pymc_ppp.residuals.residuals import Residuals
 from pymc_ppp.residuals.source import Source
 
 NOISE = 1e-13  # statistics of standardised values that differ by this much tie
+# Below these standard deviations, residuals count as equal. Those of data may be narrow because a
+# scale is fixed too wide, but a level's scale is learned.
+EQUAL_VALUES, EQUAL_EFFECTS = 0.05, 0.25
+OF_DIFFERENCES = ("shape", "outliers", "mean", "spread", "groups", "time", "space", "dependence")
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,10 @@ class Scorer:
 
     def exact(self, predictive: Predictive) -> Score:
         residuals = self._residuals(predictive, replicated=False)
-        columns = [(*pivot.tails(), pivot.statistic) for pivot in self._pivots(residuals)]
+        columns = [
+            (*_tails(check, pivot, residuals), pivot.statistic)
+            for check, pivot in zip(self.checks, self._pivots(residuals), strict=True)
+        ]
         *tails, realised = (
             np.broadcast_to(
                 self._grid([np.atleast_1d(column[i]) for column in columns], residuals),
@@ -87,6 +94,22 @@ class Scorer:
             ),
             width=max(self.source.width, MOST_BINS * costly),
         )
+
+
+def _tails(check: Check, pivot: Pivot, residuals: Residuals) -> Tails:
+    """A tie at any draw whose residuals are all but equal, which can only raise a p-value.
+
+    They then differ by their groups' sizes, by the draw's own error or by rounding. Checks that
+    take no notice of scale would find a shape or a pattern in that.
+    """
+    below, tie, above = tails = pivot.tails()
+    if check.summed or check.topic not in OF_DIFFERENCES:
+        return tails
+    least = EQUAL_EFFECTS if check.source.noun in ("effect", "step") else EQUAL_VALUES
+    equal = residuals.shared("sd", lambda: residuals.z.std(axis=1)) < least
+    if not equal.any():
+        return tails
+    return Tails(np.where(equal, 0, below), np.where(equal, 1, tie), np.where(equal, 0, above))
 
 
 def scorer_of(source: Source, checks: Sequence[Check]) -> Scorer:

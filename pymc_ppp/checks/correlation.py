@@ -9,6 +9,7 @@ from scipy import special
 
 from pymc_ppp.checks.check import Check, Finding, Pivot, Subject
 from pymc_ppp.checks.patches import Intervals
+from pymc_ppp.checks.pivots import error_squares
 from pymc_ppp.core.tails import TINY, Array, Tails
 from pymc_ppp.residuals.joint import VectorSource
 from pymc_ppp.residuals.residuals import Residuals
@@ -80,14 +81,18 @@ class Correlation(Check):
         """Each pair's cosine at each draw, and the smaller of its tails."""
         source, (a, b) = self.source, np.transpose(self.pairs)
 
-        def every_cosine() -> Array:
+        def every_pair() -> tuple[Array, Array]:
             seen = source.table >= 0
             z = np.where(seen, residuals.z[:, source.table], 0)
             squares = (z * z).mT @ seen.astype(float)
-            return z.mT @ z / np.sqrt(squares * squares.mT).clip(min=TINY)
+            lengths = np.sqrt(squares * squares.mT).clip(min=TINY)
+            return z.mT @ z / lengths, np.minimum(squares, squares.mT)
 
-        cosines = residuals.shared("cosines", every_cosine)[:, a, b].clip(-1, 1)
-        return cosines, special.betainc((_rows(source)[a, b] - 1) / 2, 0.5, 1 - cosines**2) / 2
+        cosines, total = (table[:, a, b] for table in residuals.shared("cosines", every_pair))
+        cosines, rows = cosines.clip(-1, 1), _rows(source)[a, b]
+        along = cosines**2 * total  # of the narrower part, regressed on the other
+        rest = error_squares(total, along, rows)
+        return cosines, special.betainc((rows - 1) / 2, 0.5, rest / (rest + along)) / 2
 
 
 def _rows(source: VectorSource) -> Array:

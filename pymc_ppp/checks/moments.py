@@ -32,7 +32,7 @@ class Mean(Check):
 
     def score(self, residuals: Residuals) -> Pivot:
         z = residuals.z
-        return t_test(np.full_like(z[:1], z.shape[1] ** -0.5), z, z.shape[1])
+        return t_test(np.full_like(z[:1], z.shape[1] ** -0.5), z, z.shape[1], fitted=True)
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         deviations, units = residuals.deviations()
@@ -95,26 +95,46 @@ class Dispersion(Check):
         return Pivot(squares / freedom, partial(chi_square_tails, freedom, squares))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
-        source, z = self.source, residuals.z
-        ratio = np.sqrt(np.mean(z.var(axis=1) if source.size > 1 else z**2))
-        size = f"vary {amount(ratio)} times as much as the model allows"
+        source = self.source
+        size = self._size(residuals, too_large)
         evidence: Evidence | None
         if source.kind == "count":
             name = "overdispersion" if too_large else "underdispersion"
             default = "try a " + ("negative binomial" if too_large else "binomial") + " likelihood"
             evidence = frequencies_of(residuals) if source.zeros else None
-            fault, cure = f"{name}, the counts {size}", self.cure(name, default)
+            fault, cure = f"{name}, {size}", self.cure(name, default)
         else:
             default = "try a likelihood with a free scale, or add a missing effect"
             default = HELD_BACK.format("scale") if has_free_scale(residuals) else default
             evidence = Quantiles.of(source.noun, residuals.z[0])
-            fault = f"the {source.noun}s {size}"
+            fault = size
             cure = self.cure("too much spread" if too_large else "too little spread", default)
         patch: Patch = Reshape(location=False, scale=True)
         if source.binned and too_large:  # a negative binomial widens the larger counts most
             assert isinstance(residuals, LawResiduals)
             patch = Both(patch, Spread(np.log1p(residuals.sensitivity[0] ** 2)))
         return Finding(fault, cure, evidence, patch)
+
+    def _size(self, residuals: Residuals, too_large: bool) -> str:
+        """A ratio of variances: Pearson's for whole numbers, or else that of the residuals."""
+        source, z = self.source, residuals.z
+        noun = "count" if source.kind == "count" else source.noun
+        if source.binned:
+            assert isinstance(residuals, LawResiduals)
+            mean, variance = residuals.moments
+            squares = (residuals.y - mean) ** 2 / variance.clip(min=TINY)
+            ratio = np.median(squares.mean(axis=1))
+            if (ratio > 1) == too_large:  # else the zeros or the smallest counts hide it
+                return f"the {noun}s have {_times(ratio)} the model's variance, by Pearson's ratio"
+        ratio = np.mean(z.var(axis=1) if source.size > 1 else z**2)
+        is_normal = isinstance(residuals, LawResiduals) and residuals.normal
+        what = "residuals" if is_normal else "quantile residuals"
+        return f"the {noun}s' {what} have {_times(ratio)} the variance that the model allows"
+
+
+def _times(ratio: float) -> str:
+    """With digits enough to tell it from 1."""
+    return (f"{ratio:.3f}" if abs(ratio - 1) < 0.1 else amount(ratio)) + " times"
 
 
 def _informative(residuals: LawResiduals) -> Array:

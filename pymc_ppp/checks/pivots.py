@@ -15,16 +15,37 @@ from pymc_ppp.residuals.bins import Bins
 from pymc_ppp.statistics.exact import chi_square_tails
 
 MOST_WEIGHTED = 8  # columns that a weighted contrast is cleared of, at each draw
+NARROWEST = 0.1  # sd; a scale that is fixed up to ten times too wide costs no power
+RARE = 1e-5  # a chance that a right model all but never meets
 
 
-def t_test(contrast: Array, removed: Array, freedom: int) -> Pivot:
+def error_squares(
+    total: Array, squares: Array, freedom: Array | int, *, fitted: bool = False
+) -> Array:
+    """The sum of squares that a pattern leaves, to estimate a variance that should be 1.
+
+    Residuals that hardly vary would make any pattern significant, so it has a floor, which can
+    only raise p-values. The floor falls to nothing as the pattern's own ``squares`` reach half of
+    what all the residuals should have, since a gross fault widens a free scale and leaves little.
+
+    A pattern that is ``fitted`` by the model holds the draw's error, whose variance is 1 however
+    narrow the data are. Its floor is what a right model all but never falls below.
+    """
+    floor = 2 * NARROWEST**2 * (freedom / 2 - squares)
+    if fitted:
+        floor = np.maximum(floor, special.chdtri(freedom, 1 - RARE) - squares)
+    return np.maximum(total - squares, np.maximum(floor, TINY))
+
+
+def t_test(contrast: Array, removed: Array, freedom: int, *, fitted: bool = False) -> Pivot:
     """Of a unit or empty contrast, where both lie in a subspace of dimension ``freedom``."""
-    along, freedom = np.vecdot(contrast, removed), freedom - 1
-    value = along * np.sqrt(freedom / np.maximum(np.vecdot(removed, removed) - along**2, TINY))
+    along = np.vecdot(contrast, removed)
+    rest = error_squares(np.vecdot(removed, removed), along**2, freedom, fitted=fitted)
+    value = along * np.sqrt((freedom - 1) / rest)
 
     def tails() -> Tails:
         empty = np.broadcast_to(~contrast.any(axis=1), value.shape)
-        far = special.stdtr(freedom, -np.abs(value))
+        far = special.stdtr(freedom - 1, -np.abs(value))
         below, above = np.where(value > 0, [1 - far, far], [far, 1 - far]) * ~empty
         return Tails(below, empty.astype(float), above)
 
@@ -33,7 +54,7 @@ def t_test(contrast: Array, removed: Array, freedom: int) -> Pivot:
 
 def f_tails(squares: Array, ranks: Array, removed: Array, freedom: int) -> Array:
     """The upper tail of the F ratio of each of the (draws, subspaces) sums of squares."""
-    rest = np.maximum(np.vecdot(removed, removed)[:, None] - squares, 0)
+    rest = error_squares(np.vecdot(removed, removed)[:, None], squares, freedom)
     share = np.where(squares > 0, rest / (rest + squares), 1 + 0 * squares)
     return np.where(ranks > 0, special.betainc((freedom - ranks) / 2, ranks / 2, share), 1)
 
@@ -46,7 +67,7 @@ def pattern_test(pattern: Pattern, removed: Array) -> Pivot:
     return least(pattern_tails(pattern, removed)) if len(pattern.ranks) else no_test(removed)
 
 
-def variance_analysis(pattern: GroupPattern, removed: Array) -> Pivot:
+def variance_analysis(pattern: GroupPattern, removed: Array, *, fitted: bool = False) -> Pivot:
     """The F ratio; or χ², if too little is left to estimate the variance, which should be 1."""
     if not len(pattern.ranks):
         return no_test(removed)
@@ -54,7 +75,8 @@ def variance_analysis(pattern: GroupPattern, removed: Array) -> Pivot:
     freedom = pattern.span.freedom - rank
     if freedom <= rank:
         return Pivot(squares / rank, partial(chi_square_tails, rank, squares))
-    value = squares / rank * freedom / np.maximum(np.vecdot(removed, removed) - squares, TINY)
+    total = np.vecdot(removed, removed)
+    value = squares / rank * freedom / error_squares(total, squares, freedom + rank, fitted=fitted)
     sides = (special.fdtr, special.fdtrc)
     return Pivot(value, lambda: Tails.continuous(*(side(rank, freedom, value) for side in sides)))
 

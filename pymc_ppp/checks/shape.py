@@ -9,6 +9,7 @@ from scipy import special
 
 from pymc_ppp.checks.check import Check, Finding, Pivot, amount
 from pymc_ppp.checks.patches import Histogram, Patch, Reshape
+from pymc_ppp.checks.pivots import RARE
 from pymc_ppp.checks.shape_table import KURTOSIS, NEYMAN, SKEW, TABLE_SIZE, shape_of, shape_tails
 from pymc_ppp.core.tails import TINY, Array
 from pymc_ppp.residuals.residuals import Residuals
@@ -16,7 +17,6 @@ from pymc_ppp.results.evidence import Quantiles
 
 DITHERED_FROM = 2000  # values; with so many, a recording step can beat against the histogram's
 DITHER = 0.06
-RARE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +79,11 @@ class Skew(_Shape):
     name, which, of_reals, of_counts = "residual_skew", SKEW, 1.0, 0.15
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
-        side, size = "right" if too_large else "left", self._value(residuals).mean()
-        fault = f"the {self.source.noun}s are more {side}-skewed than the model's, at {size:.2g}"
+        side = "right" if too_large else "left"
+        centred = residuals.errors - residuals.errors.mean(axis=1, keepdims=True)
+        size = np.mean((centred**3).mean(axis=1) / centred.std(axis=1).clip(min=1e-100) ** 3)
+        fault = f"the {self.source.noun}s are more {side}-skewed than the model's, "
+        fault += f"and their residuals have a skewness of {size:.2g}"
         cure = "try a log transform, or a skew-normal likelihood"
         cure = self.cure(f"{side} skew", cure if too_large else "try a skew-normal likelihood")
         return self._finding(residuals, fault, cure, Reshape(skew=True))
@@ -95,9 +98,10 @@ class Kurtosis(_Shape):
         low, middle, high = np.quantile(z, [0.159, 0.5, 0.841])
         beyond = np.abs(z - middle) > (1.5 * (high - low) if too_large else 0.9 * (high - low))
         expected, reach = (0.0027, 3) if too_large else (0.0719, 1.8)
+        reference = "a Normal law has" if self.source.counted else "it expects"
         fault = (
             f"the tails are {'heavier' if too_large else 'lighter'} than the model's, with "
-            f"{beyond.sum():,} {self.source.noun}s beyond {reach} sd where it expects "
+            f"{beyond.sum():,} {self.source.noun}s beyond {reach} sd where {reference} "
             f"{amount(expected * len(z))}"
         )
         if too_large:
