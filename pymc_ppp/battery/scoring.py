@@ -117,13 +117,18 @@ def scorer_of(source: Source, checks: Sequence[Check]) -> Scorer:
     return Scorer(source, checks, [(0, i) for i in range(len(checks))], (1, len(checks)))
 
 
-def merged(checks: Sequence[Check], tails: Tails) -> Array:
-    """Each check's valid p-value, from its (draws, 1, checks) tails, by a rule fixed beforehand."""
+def draws_p_values(checks: Sequence[Check], tails: Tails) -> Array:
+    """From (draws, 1, checks) tails to p-values of that shape. An undefined draw's is 1."""
     upper, summed = np.array([(check.upper, check.summed) for check in checks], float).T
     ties = tails.tie * np.where(summed, 0.5, 1)
     with np.errstate(divide="ignore", invalid="ignore"):
         u = np.fmin((tails.above + ties) / upper, (tails.below + ties) / (1 - upper))
     u = np.where(upper == 1, tails.above + ties, u)
-    u = np.where(np.isnan(u), 1, np.minimum(u, 1))
-    levels = np.array([check.quantile for check in checks])
+    return np.where(np.isnan(u), 1, np.minimum(u, 1))
+
+
+def merged(checks: Sequence[Check], tails: Tails) -> Array:
+    """Each check's valid p-value, from its tails at the draws, by a rule fixed beforehand."""
+    u = draws_p_values(checks, tails)
+    summed, levels = [check.summed for check in checks], np.array([own.quantile for own in checks])
     return np.where(summed, by_truncated_line(u), by_quantile(u, levels)).clip(min=TINY)

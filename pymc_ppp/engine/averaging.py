@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
     facts: dict[str, Any]  # each one for all the labels, or one for each
     sample: Array  # (realised, replicated, upper) × (chain, draw, strata, labels)
     weights: Array  # (chain, draw)
+    tails: Tails | None = None  # at every draw, if the discrepancy merges them
 
 
 @dataclass(frozen=True)
@@ -167,9 +168,11 @@ def _outcome(sums: _Sums, i: int, alternative: str) -> Outcome:
     rows = estimate(
         sums.tallies[i], block_weights, draws.size, discrepancy.estimator, alternatives, resolution
     )
+    tails = None
     if discrepancy.merge:
         parts = zip(*(batch[i] for batch in sums.tails), strict=True)
-        rows["p_corrected"] = discrepancy.merge(Tails(*map(np.concatenate, parts)))
+        tails = Tails(*map(np.concatenate, parts))
+        rows["p_corrected"] = discrepancy.merge(tails)
     facts: dict[str, Any] = {
         "estimator": discrepancy.estimator,
         "alternative": alternatives.squeeze(),
@@ -178,8 +181,9 @@ def _outcome(sums: _Sums, i: int, alternative: str) -> Outcome:
         "parametric": discrepancy.parametric,
     }
     if not kept:
-        return Outcome(rows, facts, np.empty(0), np.empty(0))
+        return Outcome(rows, facts, np.empty(0), np.empty(0), tails)
     sample = np.concatenate([batch[i] for batch in sums.samples], axis=1)
     source = draws.source(np.arange(kept) * draws.length // kept)
     weights = np.ones((draws.chains, kept)) if draws.weights is None else draws.weights[:, source]
-    return Outcome(rows, facts, sample.reshape(3, draws.chains, kept, *sample.shape[2:]), weights)
+    sample = sample.reshape(3, draws.chains, kept, *sample.shape[2:])
+    return Outcome(rows, facts, sample, weights, tails)
