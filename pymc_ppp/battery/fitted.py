@@ -115,7 +115,7 @@ def _rows(
 
 def _by_draw(jobs: list[_Job], outcomes: list[Outcome]) -> dict[Check, Array]:
     """The p-values at each draw, of the checks that random numbers may enter."""
-    found = {}
+    found: dict[Check, Array] = {}
     for job, outcome in zip(jobs, outcomes, strict=True):
         if outcome.tails is not None:
             columns = zip(

@@ -9,7 +9,7 @@ from scipy import special
 from pymc_ppp.checks.check import Pivot
 from pymc_ppp.core.sums import blurred_tails
 from pymc_ppp.core.tails import TINY, Array, Tails
-from pymc_ppp.design.patterns import GroupPattern, Pattern
+from pymc_ppp.design.patterns import Pattern
 from pymc_ppp.design.span import Span
 from pymc_ppp.residuals.bins import Bins
 from pymc_ppp.statistics.exact import chi_square_tails
@@ -67,7 +67,7 @@ def pattern_test(pattern: Pattern, removed: Array) -> Pivot:
     return least(pattern_tails(pattern, removed)) if len(pattern.ranks) else no_test(removed)
 
 
-def variance_analysis(pattern: GroupPattern, removed: Array, *, fitted: bool = False) -> Pivot:
+def variance_analysis(pattern: Pattern, removed: Array, *, fitted: bool = False) -> Pivot:
     """The F ratio; or χ², if too little is left to estimate the variance, which should be 1."""
     if not len(pattern.ranks):
         return no_test(removed)

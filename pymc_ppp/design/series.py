@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_ppp.core.options import joined
+from pymc_ppp.core.entries import Entry
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.columns import time_of
 from pymc_ppp.design.dates import DATE_KINDS
@@ -28,30 +28,26 @@ def series_of(response: Response, order: Any, design: Design, by: str | None) ->
     return replace(time, units=_units(response, time, design)) if _repeats(time) else time
 
 
-def unseen_in_time(response: Response, order: Any, design: Design) -> Iterator[str]:
-    """What the checks of time cannot see, each with its reason and its cure."""
-    time = design.time
+def unseen_in_time(response: Response, order: Any, design: Design) -> Iterator[Entry]:
+    """The ledger's entries for what the checks of time cannot see."""
+    name, time = response.name, design.time
     if order is None and len(dated := _date_coordinates(response)) > 1:
-        if (used := _date_coordinate(response)) is None:
-            yield f"time, as any of {joined(dated)} could be it (pass order=)"
-        else:
-            others = joined(name for name in dated if name != used)
-            yield f"time by {others}, as {used} was taken for it (pass order=)"
+        used = _date_coordinate(response)
+        reason = f"as {used} was taken for the time" if used else "as the dates disagree"
+        yield from (Entry(name, own, reason, "time by {}") for own in dated if own != used)
     if time is None:
         return
     if untimed := np.count_nonzero(time.codes < 0):
-        yield f"time in {untimed:,} of the values of {response.name}, for which it is missing"
+        yield Entry(name, name, "as it is missing", f"time in {untimed:,} of the values of {{}}")
+    cure = "(pass the units first in by=)"
     if _repeats(time):
-        among = "at one time" if time.units is None else "of one unit at one time"
-        yield (
-            f"dependence in time within units, as the values of {response.name} {among} were "
-            "pooled (if they belong to several units, pass those first in by=)"
-        )
-    elif time.units is None and (mixed := _interleaved(time, design)):
-        yield (
-            f"dependence in time within each {joined(mixed)}, as no time repeats and "
-            f"{response.name} was taken as one series (pass the units first in by=)"
-        )
+        among = "at one time" if time.units is None else "of one group at one time"
+        reason = f"as the values {among} were pooled {cure}"
+        yield Entry(name, name, reason, "dependence in time within any units of {}")
+    elif time.units is None:
+        reason = f"as no time repeats, so the values were taken as one series {cure}"
+        for grouping in _interleaved(time, design):
+            yield Entry(name, grouping, reason, "dependence in time within each {}")
 
 
 def _time(response: Response, order: Any) -> Time:
@@ -78,7 +74,7 @@ def _date_coordinate(response: Response) -> str | None:
 
 def _repeats(time: Time) -> bool:
     """Whether some unit has several values at one time."""
-    return len(time.steps[1]) < np.count_nonzero(time.codes >= 0)
+    return len(time.steps[1]) < int(np.count_nonzero(time.codes >= 0))
 
 
 def _units(response: Response, time: Time, design: Design) -> Array | None:

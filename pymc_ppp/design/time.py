@@ -22,8 +22,8 @@ def distances(values: Array) -> Array:
     ticks = (whole - whole[values.argmin()]).astype(float)
     if values.dtype.kind not in "mM":
         return ticks
-    unit, count = np.datetime_data(values.dtype)
-    return ticks / (np.timedelta64(1, "D") / np.timedelta64(count, unit))
+    tick = np.array(1, values.dtype.str.replace("M8", "m8"))
+    return ticks / (np.timedelta64(1, "D") / tick)
 
 
 @dataclass(frozen=True)

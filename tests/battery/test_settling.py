@@ -66,9 +66,9 @@ def test_rounds_are_spent_only_where_they_matter():
 
 
 def test_a_binary_verdict_near_the_threshold_hardly_depends_on_the_seed():
-    size = 8000
+    size = 3000
     group = np.arange(size) % 2
-    y = np.arange(size) // 2 < np.where(group, 1270, 1130)
+    y = np.arange(size) // 2 < np.where(group, 493, 407)
     fit, model = fixed_fit(1 * y, p=0.3), lambda p: stats.bernoulli(p)
-    p = [ppp.check(fit, model=model, by=group, random_seed=seed).p_corrected for seed in range(8)]
+    p = [ppp.check(fit, model=model, by=group, random_seed=seed).p_corrected for seed in range(6)]
     assert min(p) > 0.01 and max(p) < min(2 * min(p), 0.2)

@@ -8,10 +8,9 @@ import pytest
 from scipy import stats
 
 import pymc_ppp as ppp
-from pymc_ppp.checks.registry import battery_of
 from pymc_ppp.residuals.residuals import Residuals
 from tests.checks.test_hierarchies import check
-from tests.checks.test_laws import SIZE, rich_design, source_of
+from tests.checks.test_laws import SIZE, battery_of, rich_design, source_of
 from tests.fits import SAMPLE, fixed_fit, normal, tree
 
 

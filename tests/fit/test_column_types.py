@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pymc_ppp as ppp
+from pymc_ppp.core.entries import clauses
 from pymc_ppp.design.columns import time_of
 from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.reading import design_of
@@ -75,7 +76,7 @@ def design_for(fit=FIT, **declared):
     with open_fit(fit, "posterior_predictive", None) as opened:
         (response,) = responses_of(opened, normal)
     design = design_of(response, Declared(**declared))
-    return design, list(unseen_in_time(response, declared.get("order"), design))
+    return design, list(clauses(unseen_in_time(response, declared.get("order"), design), "y"))
 
 
 def assert_same_answer(found, wanted):
@@ -176,7 +177,7 @@ def test_gaps_stay_gaps():
         design, unseen = design_for(order=column, covariates={"x": column})
         assert_array_equal(design.time.column, np.where(gap, np.nan, STEPS))
         assert_array_equal(design.covariates["x"], design.time.column)
-        assert unseen == ["time in 1 of the values of y, for which it is missing"]
+        assert unseen == ["time in 1 of the values of y, as it is missing"]
 
 
 def test_a_few_categories_or_codes_are_groups():
@@ -208,10 +209,10 @@ def test_several_date_coordinates_are_not_guessed_between():
 
     design, unseen = design_for(dated(born=DAYS[::-1], seen=DAYS))
     assert design.time is None
-    assert unseen == ["time, as any of born and seen could be it (pass order=)"]
+    assert unseen == ["time by born and seen, as the dates disagree"]
     design, unseen = design_for(dated(born=DAYS[::-1], obs=DAYS))
     assert_array_equal(design.time.codes, STEPS)
-    assert unseen == ["time by born, as obs was taken for it (pass order=)"]
+    assert unseen == ["time by born, as obs was taken for the time"]
 
 
 def test_units_that_are_not_found_are_named():
