@@ -113,7 +113,7 @@ RIGHT = [
     *(Panel("noisy lag", 100, waves, timed=True) for waves in (2, 3)),
     Panel("noisy lag", 2000, 2, timed=True),
     Panel("noisy lag", 2000, 5, timed=True),
-    Panel("noisy lag", 100, 8),
+    *(Panel("noisy lag", 100, waves) for waves in (2, 3, 8)),
     Panel("staircase", 100, 3, "binary", 1),
     Panel("staircase", 100, 30, "binary", 1, shuffled=True),
     Panel("staircase", 1000, 10, "binary", 1, timed=True),
@@ -124,15 +124,14 @@ RIGHT = [
     Panel("visit", 2000, 6, "count", 0.1, dropout=True, timed=True),
     *(Panel("mean of the last 7", 1, 400, slope=slope, timed=True) for slope in (0.8, 1.0)),
     Panel("mean of the last 7", 1, 400, slope=0.8),
-    Panel("mean of the last 7", 200, 20, slope=0.8, shuffled=True),
+    Panel("mean of the last 7", 200, 20, slope=0.8),
 ]
 
-# With no time, a short history of noisy feedback is hard or impossible to tell from a fault.
+# In shuffled rows with no time, these cannot be told from effects that follow the mean of x.
 UNTOLD = [
-    *(Panel("noisy lag", 100, waves) for waves in (2, 3)),
     Panel("noisy lag", 100, 3, shuffled=True),
     Panel("staircase", 100, 3, "binary", 1, shuffled=True),
-    Panel("mean of the last 7", 100, 4, slope=0.8, shuffled=True),
+    Panel("mean of the last 7", 200, 20, slope=0.8, shuffled=True),
 ]
 
 

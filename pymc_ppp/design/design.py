@@ -32,6 +32,8 @@ class Screening:
     """Those whose means in the groups may not be used, each with its reason."""
     clocks: Mapping[tuple[str | None, str], Array] = field(default_factory=dict)
     """Those of which only a group's first value can be trusted, each with the rows' times."""
+    following: tuple[str, ...] = ()
+    """The model's predictors and factors that depend on earlier responses."""
     derived: bool = False
     """Another observed variable is among the model's predictors."""
 

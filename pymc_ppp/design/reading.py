@@ -1,6 +1,7 @@
 """A response's design, from its model and from the user's arguments."""
 
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,14 @@ from pymc_ppp.fit.leaks import leak_of
 from pymc_ppp.fit.strata import storable
 from pymc_ppp.models.protocol import Grouping
 
+R = TypeVar("R", bound=Response)
 
-def design_of(response: Response, declared: Declared) -> Design:
-    """The model's own predictors and groupings, and the declared ones, less any that leak."""
+
+def design_of(response: Response, declared: Declared, *, as_series: bool = False) -> Design:
+    """The model's own predictors and groupings, and the declared ones, less any that leak.
+
+    ``as_series`` is as in ``screened``.
+    """
     covariates, groupings = _of_model(response)
     modelled = frozenset({*covariates, *groupings})
     left_out = _unread(response)
@@ -27,7 +33,19 @@ def design_of(response: Response, declared: Declared) -> Design:
     )
     design = with_declared(design, declared, response)
     design = replace(design, time=_with_shuffled_units(design.time, response.variable.values))
-    return screened(_without_leaks(design, response), response)
+    return screened(_without_leaks(design, response), response, as_series=as_series)
+
+
+def with_feedback(response: R) -> R:
+    """The response, with those of the model's predictors that follow it counted among its lags.
+
+    Replicates hold such a predictor at its observed values, just as they do a lag.
+    """
+    likelihood = response.likelihood
+    if likelihood is None or response.lags or not (likelihood.predictors or likelihood.groupings):
+        return response
+    design = design_of(response, Declared(), as_series=True)
+    return replace(response, feedback=design.screening.following) if design.lagged else response
 
 
 def _of_model(response: Response) -> tuple[dict[str, Array], dict[str, Grouping]]:

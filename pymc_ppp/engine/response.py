@@ -80,6 +80,8 @@ class Response:
     """What a result should say of how its values were chosen."""
     refused: Mapping[str, str] = field(default_factory=dict)
     """The fit's other observed variables that can get no verdict, each with the reason."""
+    feedback: tuple[str, ...] = ()
+    """Predictors that are no plain lags, but were found to depend on earlier values."""
 
     @property
     def name(self) -> str:
@@ -127,7 +129,7 @@ class Response:
         )
         likelihood = self.likelihood
         fed = likelihood is not None and likelihood.conditioned and len(self.fit.observed) == 1
-        return (*found, *["its own data"] * fed)
+        return (*found, *self.feedback, *["its own data"] * fed)
 
     def _given(self) -> Iterator[tuple[str, Array]]:
         if self.likelihood is not None:

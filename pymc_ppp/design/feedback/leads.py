@@ -87,6 +87,31 @@ class Timeline:
         news = span.removed(news[:, led + 1])
         return np.abs(news @ y) / np.sqrt(np.vecdot(news, news) * (y @ y) + TINY)
 
+    def start_scores(self, columns: Array) -> Array:
+        """How far a unit's mean response goes with each column's rise from its first value.
+
+        Effects that follow a fixed column go with all of its values alike. Feedback reaches only
+        the later ones. These are sizes of z-scores, given the column's mean.
+        """
+        steps, is_first = self.pooled(np.vstack([self.panel.y, columns])), self.positions == 0
+        units = np.cumsum(is_first) - 1
+        means = group_sums(steps, units, units[-1] + 1) / np.bincount(units)
+        rises = (means - steps[:, is_first])[1:].round(12)
+        means -= means.mean(axis=1, keepdims=True)
+        rises -= rises.mean(axis=1, keepdims=True)
+        y, x = means[0], means[1:] / np.linalg.norm(means[1:], axis=1, keepdims=True).clip(min=TINY)
+        terms = (y - x * (x @ y)[:, None]) * (rises - x * np.vecdot(x, rises)[:, None]).round(12)
+        return np.abs(terms.sum(axis=1)) / np.sqrt(np.vecdot(terms, terms) + TINY)
+
+    @property
+    def counts_down(self) -> bool:
+        """Whether the units' last times agree far more than their first, as days to death do."""
+        times = np.zeros(len(self.units) + 1)
+        times[self.steps] = self.clock
+        firsts = np.flatnonzero(self.positions == 0)
+        lasts = np.append(firsts[1:], len(self.units)) - 1
+        return bool(2 * times[lasts].std() < times[firsts].std())
+
     def leaving(self) -> float:
         """The size of the z-score of a step's noise against its being its unit's last."""
         is_last = np.append(self.positions[1:] == 0, True)

@@ -25,11 +25,9 @@ def lag_score(x: Array, y: Array, units: Array) -> float:
     """How much more often x holds the responses of its unit's other rows than chance allows."""
     known = np.isfinite(x) & np.isfinite(y)
     x, y, units = x[known], y[known], np.unique(units[known], return_inverse=True)[1]
-    levels = [len(np.unique(values)) for values in (x, y)]
-    if levels[0] <= MOST_LEVELS:
-        score = max(_score_of_levels(a, b, units) for a, b in _codings(x, y, *levels))
-        if score or levels[1] <= min(MOST_LEVELS, len(y) / 4):
-            return score
+    scores = [_score_of_levels(a, b, units) for a, b in _codings(x, y)]
+    if max(scores, default=0) or len(np.unique(y)) <= min(MOST_LEVELS, len(y) / 4):
+        return max(scores, default=0)
     rows = _table(y, units)
     if len(rows) < 2:
         return 0.0
@@ -37,18 +35,20 @@ def lag_score(x: Array, y: Array, units: Array) -> float:
     return max(_score_of_reals(*np.where(np.isfinite(table), table, np.nan)) for table in tables)
 
 
-def _codings(x: Array, y: Array, x_levels: int, y_levels: int) -> Iterator[Array]:
-    """Both as whole numbers that are equal where x stands for y: by value, by rank or by class."""
-    if y_levels <= MOST_LEVELS:
-        yield np.unique([x, y], return_inverse=True)[1].reshape(2, -1)
+def _codings(x: Array, y: Array) -> Iterator[Array]:
+    """Both as a few whole numbers that are equal where x stands for y: by value, rank or class."""
     ranks = np.unique(y, return_inverse=True)[1]
+    # Counts may have a long tail of rare values, which then share the last code.
+    is_coarse = np.median(ranks) < min(MOST_LEVELS, len(y) / 8)
+    if is_coarse:
+        yield np.unique([x, y], return_inverse=True)[1].reshape(2, -1).clip(max=MOST_LEVELS)
     for sign in (1, -1):
         codes = np.unique(sign * x, return_inverse=True)[1]
-        if y_levels <= MOST_LEVELS:
-            yield np.array([codes, ranks])
-        if y_levels > x_levels:  # x may say which class the last response fell in
+        if is_coarse and np.median(codes) < MOST_LEVELS:
+            yield np.array([codes, ranks]).clip(max=MOST_LEVELS)
+        if codes.max() < min(ranks.max(), MOST_LEVELS):  # x may be the last response's class
             shares = np.cumsum(np.bincount(codes))[:-1] / len(x)
-            for nudge in NUDGES if x_levels == 2 else (0,):
+            for nudge in NUDGES if len(shares) == 1 else (0,):
                 cuts = np.quantile(ranks, (shares + nudge).clip(0, 1), method="lower")
                 yield np.array([codes, np.searchsorted(cuts, ranks)])
 

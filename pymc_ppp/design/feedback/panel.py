@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_ppp.core.tails import TINY, Array
-from pymc_ppp.design.design import Design, is_nested
+from pymc_ppp.design.design import Design, is_nested, standardised
 from pymc_ppp.design.span import Span, group_sums
 
 SWEEPS = 3  # rounds of taking out each grouping's means, which settles all but very uneven designs
@@ -18,9 +18,14 @@ class Panel:
     """
 
     def __init__(self, design: Design, units: Array, y: Array, name: str | None = None) -> None:
-        self.design, self.y, self.name = design, y, name
+        self.design, self.values, self.name = design, y, name
         self.units = units - units.min()
         self.sizes = np.bincount(self.units)
+
+    @cached_property
+    def y(self) -> Array:
+        """The values, free of units, with gaps at their mean."""
+        return standardised(self.values)
 
     def means(self, values: Array) -> Array:
         """From (columns, rows) to (columns, units)."""
@@ -39,7 +44,7 @@ class Panel:
         """The values less what other groupings add within the units, such as the items' effects."""
         y, groupings = self.y[None], self.design.groupings.values()
         others = [
-            Panel(self.design, codes, self.y)
+            Panel(self.design, codes, self.values)
             for codes, labels in groupings
             if 2 * len(labels) <= self.design.size and not is_nested(self.units, codes)
         ]

@@ -4,18 +4,19 @@ The checks take the design as fixed. A lag, a moving average, an adaptive stimul
 happens only if the last went well are not: they are fixed only given the past.
 
 There are two grades of sign. A level's check against the groups' means of a column is the first to
-fail, so a weak sign takes only that check away. The others fail only once the sign is unmistakable,
+fail, so a weak sign changes only that check. The others fail only once the sign is unmistakable,
 which it all but never is for a fixed design.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.design import MOST_DUMMIES, Design, Screening, standardised
+from pymc_ppp.design.design import MOST_DUMMIES, Design, Screening, is_nested, standardised
+from pymc_ppp.design.feedback.clocks import candidate_clocks, timelines_of
 from pymc_ppp.design.feedback.derived import is_derived
 from pymc_ppp.design.feedback.leads import Timeline
 from pymc_ppp.design.feedback.matching import CERTAIN, POSSIBLE, lag_score
@@ -35,43 +36,32 @@ COLUMN_VALUES = 2**20  # the columns are screened in blocks of so many values, t
 TIME = "time"
 
 
-@dataclass
-class _Signs:
-    """What the screen has found, by the name of each column or grouping."""
-
-    lags: dict[str, str] = field(default_factory=dict)  # with the variable that each is a lag of
-    feedback: dict[str, str] = field(default_factory=dict)  # and that each depends on
-    doubts: dict[tuple[str | None, str], str] = field(default_factory=dict)  # as in Screening
-    clocks: dict[tuple[str | None, str], Array] = field(default_factory=dict)
-    dropout: set[str] = field(default_factory=set)
-
-
 @np.errstate(all="ignore")
-def screened(design: Design, response: Response) -> Design:
-    """The design, with what depends on the responses marked or set aside."""
+def screened(design: Design, response: Response, *, as_series: bool = False) -> Design:
+    """The design, with what depends on the responses marked or set aside.
+
+    With ``as_series``, rows that have no time are also screened as one series, in their order.
+    """
     others = _other_variables(response)
-    if not (design.groupings or design.time or others):
+    if not (design.groupings or design.time or others or as_series):
         return design
-    columns, signs = _columns(design), _Signs()
-    on_rows = {name: own for name, (_, own) in others.items() if own is not None}
     groupings = [codes for codes, _ in design.groupings.values()]
     derived = {
         name: other
         for name, x in design.covariates.items()
-        for other, (source, own) in others.items()
-        if is_derived(x, source, own, groupings)
+        for other, (source, on_rows) in others.items()
+        if is_derived(x, source, on_rows, groupings)
     }
-    for owner, y in {response.name: response.variable.values, **on_rows}.items():
-        wanted = {name: x for name, x in columns.items() if derived.get(name) != owner}
-        for grouping, units in _divisions(design):
-            panel = Panel(design, units, standardised(y), grouping)
-            timelines = list(_timelines(panel))
-            if grouping and owner == response.name and _shows_dropout(panel, timelines):
-                signs.dropout.add(grouping)
-            for names, table in _varying(wanted, panel):
-                _screen_leads(signs, names, table, timelines, owner)
-                _screen_units(signs, {name: wanted[name] for name in names}, table, panel, y, owner)
-    return _marked(design, signs, derived)
+    responses = {name: on_rows for name, (_, on_rows) in others.items() if on_rows is not None}
+    screen, clocks = _Screen(design, derived), candidate_clocks(design, response)
+    for owner, y in {response.name: response.variable.values, **responses}.items():
+        for grouping, units in _divisions(design, as_series=as_series):
+            panel = Panel(design, units, y, grouping)
+            timelines = timelines_of(panel, clocks)
+            screen.look_for_feedback(panel, timelines, owner)
+            if owner == response.name:
+                screen.look_for_dropout(panel, timelines)
+    return screen.marked_design()
 
 
 def _other_variables(response: Response) -> dict[str, tuple[Array, Array | None]]:
@@ -84,114 +74,119 @@ def _other_variables(response: Response) -> dict[str, tuple[Array, Array | None]
     return others
 
 
-def _columns(design: Design) -> dict[str, Array]:
-    """All that might follow the response: covariates, time, and a factor such as the last state."""
-    columns = {} if design.time is None else {TIME: design.time.column}
-    for name, (codes, labels) in design.groupings.items():
-        if len(labels) <= MOST_DUMMIES:
-            columns[name] = np.where(codes < 0, np.nan, codes)
-    return columns | dict(design.covariates)
-
-
-def _varying(columns: Mapping[str, Array], panel: Panel) -> Iterator[tuple[list[str], Array]]:
-    """The names and the standardised values of those that vary within units, a few at a time."""
-    names, count = list(columns), max(COLUMN_VALUES // panel.design.size, 1)
-    for block in (names[start : start + count] for start in range(0, len(names), count)):
-        table = np.array([standardised(columns[name]) for name in block])
-        varies = np.abs(panel.within(table)).max(axis=1) > 1e-9
-        if varies.any():
-            yield list(compress(block, varies)), table[varies]
-
-
-def _divisions(design: Design) -> Iterator[tuple[str | None, Array]]:
+def _divisions(design: Design, *, as_series: bool) -> Iterator[tuple[str | None, Array]]:
     """Each division of the rows into units that may have a history, with its grouping's name."""
     for name, (codes, labels) in design.groupings.items():
         if 1 < len(labels) < design.size:
             yield name, codes
-    if design.time is not None:
-        units = design.time.units
-        known = (codes for codes, _ in design.groupings.values())
-        if units is None or not any(np.array_equal(units, codes) for codes in known):
-            yield None, np.zeros(design.size, int) if units is None else units
+    units = None if design.time is None else design.time.units
+    if units is None:
+        if design.time is not None or as_series:
+            yield None, np.zeros(design.size, int)
+    elif not any(_divide_alike(units, codes) for codes, _ in design.groupings.values()):
+        yield None, units
 
 
-def _timelines(panel: Panel) -> Iterator[Timeline]:
-    """Time, if it is known. Otherwise the rows' order, and a covariate such as a visit's number."""
-    design = panel.design
-    if design.time is not None:
-        yield Timeline(panel, design.time.codes)
-        return
-    if not (rows := Timeline(panel, np.arange(design.size))).is_sorted:
-        yield rows
-    for name, column in design.covariates.items():
-        if design.distinct(name) <= 2 * panel.sizes.max() < design.size:
-            timeline = Timeline(panel, np.unique(column, return_inverse=True)[1])
-            if len(timeline.units) == design.size:  # no value repeats within a unit
-                yield timeline
-                return
+def _divide_alike(first: Array, second: Array) -> bool:
+    return is_nested(first, second) and is_nested(second, first)
 
 
-def _shows_dropout(panel: Panel, timelines: list[Timeline]) -> bool:
-    if len(panel.sizes) < FEWEST_UNITS or not np.ptp(panel.sizes):
-        return False
-    return max(dropout_score(panel), *(line.leaving() for line in timelines), 0) > STRONG
+class _Screen:
+    """Gathers the signs, by the name of each column or grouping."""
 
+    def __init__(self, design: Design, derived: Mapping[str, str]) -> None:
+        self.design, self.derived = design, derived
+        # These two give the variable that each column is a lag of, or depends on.
+        self.lags: dict[str, str] = {}
+        self.feedback: dict[str, str] = {}
+        # These two are as in Screening.
+        self.doubts: dict[tuple[str | None, str], str] = {}
+        self.clocks: dict[tuple[str | None, str], Array] = {}
+        self.dropout: set[str] = set()
+        self.counts_down = False
 
-def _screen_leads(
-    signs: _Signs, names: list[str], table: Array, timelines: list[Timeline], owner: str
-) -> None:
-    for timeline in timelines:
-        panel = timeline.panel
-        found = zip(names, *timeline.leads(table), strict=True)
-        for name, next_one, later, earlier, determined in found:
-            if panel.design.time is None:  # the rows may run backwards
-                earlier, later = sorted([earlier, later])
-            if later > max(STRONG_LEAD, ONE_SIDED * earlier) or determined > DETERMINED:
-                signs.feedback.setdefault(name, owner)
-            elif next_one > WEAK_LEAD and len(panel.sizes) >= FEWEST_UNITS:
-                signs.clocks[panel.name, name] = timeline.clock
+        self.columns = {} if design.time is None else {TIME: design.time.column}
+        """All that might follow a response: time, a factor such as the last state, covariates."""
+        for name, (codes, labels) in design.groupings.items():
+            if len(labels) <= MOST_DUMMIES:
+                self.columns[name] = np.where(codes < 0, np.nan, codes)
+        self.columns |= design.covariates
 
+    def look_for_dropout(self, panel: Panel, timelines: list[Timeline]) -> None:
+        if len(panel.sizes) < FEWEST_UNITS or not np.ptp(panel.sizes):
+            return
+        if max([dropout_score(panel), *(timeline.leaving() for timeline in timelines)]) > STRONG:
+            self.dropout |= {panel.name} if panel.name else set()
+            self.counts_down |= self.design.time is not None and timelines[0].counts_down
 
-def _screen_units(
-    signs: _Signs, columns: Mapping[str, Array], table: Array, panel: Panel, y: Array, owner: str
-) -> None:
-    if len(panel.sizes) < FEWEST_UNITS:
-        return
-    follows = correlation_scores(panel.means(table).round(12), panel.means(panel.y[None])[0])
-    closeness, by_size = closeness_scores(panel, table), size_scores(panel, table)
-    for i, name in enumerate(columns):
-        lag = lag_score(columns[name], y, panel.units) if follows[i] > WEAK and name != TIME else 0
-        if lag >= CERTAIN:
-            signs.lags.setdefault(name, owner)
-        elif closeness[i] > STRONG:
-            signs.feedback.setdefault(name, owner)
-        elif panel.design.time is not None:  # a level then takes only the groups' first values
-            continue
-        elif lag >= POSSIBLE or closeness[i] > WEAK:
-            signs.doubts[panel.name, name] = f"as {name} may depend on earlier values of {owner}"
-        elif by_size[i] > WEAK:
-            signs.doubts[panel.name, name] = (
-                f"as {name} goes with the groups' sizes, as under dropout"
-            )
+    def look_for_feedback(self, panel: Panel, timelines: list[Timeline], owner: str) -> None:
+        names = [name for name in self.columns if self.derived.get(name) != owner]
+        count = max(COLUMN_VALUES // self.design.size, 1)
+        for block in (names[start : start + count] for start in range(0, len(names), count)):
+            table = np.array([standardised(self.columns[name]) for name in block])
+            varies = np.abs(panel.within(table)).max(axis=1) > 1e-9
+            if not varies.any():
+                continue
+            block, table = list(compress(block, varies)), table[varies]
+            for timeline in timelines:
+                self._look_in_order(block, table, timeline, owner)
+            if len(panel.sizes) >= FEWEST_UNITS:
+                self._look_in_any_order(block, table, panel, owner)
 
+    def _look_in_order(self, names: list[str], table: Array, line: Timeline, owner: str) -> None:
+        leads = line.leads(table)
+        later, earlier = leads.later, leads.earlier
+        if self.design.time is None:  # the rows may run backwards
+            later, earlier = np.maximum(later, earlier), np.minimum(later, earlier)
+        is_strong = later > np.maximum(STRONG_LEAD, ONE_SIDED * earlier)
+        for name in compress(names, is_strong | (leads.determined > DETERMINED)):
+            self.feedback.setdefault(name, owner)
+        if self.design.time is None and len(line.panel.sizes) >= FEWEST_UNITS:
+            is_weak = np.maximum(leads.next, line.start_scores(table)) > WEAK_LEAD
+            self.clocks |= {(line.panel.name, x): line.clock for x in compress(names, is_weak)}
 
-def _marked(design: Design, signs: _Signs, derived: Mapping[str, str]) -> Design:
-    """A lag is set aside, and so is a factor with feedback, whose groups were not fixed."""
-    following = {**signs.feedback, **signs.lags}
-    reasons = {name: f"as {name} depends on earlier values of {y}" for name, y in following.items()}
-    left_out = {name: reasons[name] for name in following if name in design.groupings}
-    left_out |= {name: f"which is a lag of {owner}" for name, owner in signs.lags.items()}
-    design = design.without(left_out)
-    dropout = frozenset(name for name in signs.dropout if name in design.groupings)
-    clocks = signs.clocks
-    if design.time is not None:
-        clocks = {(None, name): design.time.codes for name in design.covariates}
-    made = {name: f"as {name} was made from {other}" for name, other in derived.items()}
-    is_fed = not design.modelled.isdisjoint(derived)
-    return replace(
-        design,
-        lagged=design.lagged or not design.modelled.isdisjoint(following),
-        feedback=frozenset(following) - set(left_out),
-        dropout=dropout,
-        screening=Screening({**reasons, **made}, signs.doubts, clocks, is_fed),
-    )
+    def _look_in_any_order(self, names: list[str], table: Array, panel: Panel, owner: str) -> None:
+        follows = correlation_scores(panel.means(table).round(12), panel.means(panel.y[None])[0])
+        closeness, by_size = closeness_scores(panel, table), size_scores(panel, table)
+        for i, name in enumerate(names):
+            may_be_lag = follows[i] > WEAK and name != TIME
+            lag = lag_score(self.columns[name], panel.values, panel.units) if may_be_lag else 0
+            key = panel.name, name
+            if lag >= CERTAIN:
+                self.lags.setdefault(name, owner)
+            elif closeness[i] > STRONG:
+                self.feedback.setdefault(name, owner)
+            elif self.design.time is not None:  # a level then takes only the groups' first values
+                continue
+            elif lag >= POSSIBLE or closeness[i] > WEAK:
+                self.doubts[key] = f"as {name} may depend on earlier values of {owner}"
+            elif by_size[i] > WEAK:
+                self.doubts[key] = f"as {name} goes with the groups' sizes, as under dropout"
+
+    def marked_design(self) -> Design:
+        """A lag is set aside, and so is a factor with feedback, whose groups were not fixed."""
+        design, following = self.design, {**self.feedback, **self.lags}
+        reasons = {x: f"as {x} depends on earlier values of {y}" for x, y in following.items()}
+        left_out = {name: reasons[name] for name in following if name in design.groupings}
+        left_out |= {name: f"which is a lag of {owner}" for name, owner in self.lags.items()}
+        reasons |= {x: f"as {x} was made from {other}" for x, other in self.derived.items()}
+        clocks = self.clocks
+        if self.counts_down:
+            left_out[TIME] = "as it runs back from each unit's end, which its responses decided"
+            reasons |= {
+                x: "as no group has a fixed first row"
+                for x in design.covariates
+                if x not in reasons
+            }
+            design = replace(design, time=None)
+        elif design.time is not None:
+            clocks = {(None, name): design.time.codes for name in design.covariates}
+        modelled = tuple(name for name in following if name in design.modelled)
+        is_fed = not design.modelled.isdisjoint(self.derived)
+        return replace(
+            design.without(left_out),
+            lagged=design.lagged or bool(modelled),
+            feedback=frozenset(following) - set(left_out),
+            dropout=frozenset(self.dropout) - set(left_out),
+            screening=Screening(reasons, self.doubts, clocks, modelled, is_fed),
+        )
