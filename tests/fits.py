@@ -7,6 +7,7 @@ import xarray as xr
 from pymc_ppp.newcomb import PASSAGE_TIMES
 
 SAMPLE = ("chain", "draw")
+GROSS = 1e-4  # a p-value that a right model should all but never get
 SAMPLED = {"inference_library": "pymc", "sampling_time": 1.0}  # as pm.sample marks a posterior
 
 
@@ -69,6 +70,20 @@ def fixed_fit(y, draws=50, **parameters):
         for name, value in parameters.items()
     }
     return tree(posterior=posterior, observed_data={"y": ("obs", np.asarray(y))})
+
+
+def exact_fit(**draws):
+    """One draw: that from which the data were simulated."""
+    posterior = {
+        name: ((*SAMPLE, *[f"{name}_dim_0"] * np.ndim(x)), np.array(x, float)[None, None])
+        for name, x in draws.items()
+    }
+    return tree(posterior=posterior)
+
+
+def labels(report, variable):
+    """Those of a variable's checks."""
+    return {line.statistic for line in report.lines if line.variable == variable}
 
 
 def schools_fit(draws=1000, seed=0):

@@ -15,6 +15,7 @@ from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.options import require_choice, require_count, require_level
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.declared import Declared
+from pymc_ppp.design.reading import with_feedback
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.request import notes_of, responses_of, seed_of
@@ -117,8 +118,8 @@ def calibrate(
 
     with open_fit(data, group, sample_dims) as fit:
         responses = responses_of(fit, model, var_names, filter_vars, coords, data_pairs)
-        likelihoods = _simulable_likelihoods(model, fit)
-        if lagged := [response for response in responses if response.lags]:
+        likelihoods = _simulable_likelihoods(model, responses[0].fit)
+        if lagged := [response for response in map(with_feedback, responses) if response.lags]:
             raise ValueError(
                 f"The model reads {lagged[0].lags[0]}, a lag of {lagged[0].name!r}, which "
                 "reference data would not renew. Write it with pm.AR, or use check."

@@ -12,6 +12,7 @@ from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.estimators import ALTERNATIVES, TIE_SHARES
 from pymc_ppp.core.options import require_choice
 from pymc_ppp.core.tails import Array, Tails
+from pymc_ppp.design.reading import with_feedback
 from pymc_ppp.engine.averaging import Outcome, Settings, average
 from pymc_ppp.engine.central import at_central_draw
 from pymc_ppp.engine.discrepancy import Discrepancy
@@ -112,7 +113,7 @@ def pointwise(
             own = settings.of_variable(i)
             if loo:
                 variables[response.name] = _left_out_rows(response, discrepancy, own)
-                caveats += tuple(_left_out_caveats(response, discrepancy))
+                caveats += tuple(_left_out_caveats(with_feedback(response), discrepancy))
             else:
                 rows = _rows(response, discrepancy, own)
                 variables[response.name] = undoubled(rows, ties) if validation else rows

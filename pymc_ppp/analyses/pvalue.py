@@ -9,6 +9,7 @@ import xarray as xr
 from pymc_ppp.battery.held_out import exact_rows, held_out_facts
 from pymc_ppp.battery.question import Question
 from pymc_ppp.design.declared import Declared
+from pymc_ppp.design.reading import with_feedback
 from pymc_ppp.engine.averaging import Settings
 from pymc_ppp.engine.guarantee import caveats_of
 from pymc_ppp.engine.new_data import requested
@@ -123,6 +124,8 @@ def pvalue(
         responses = requested(
             fit, model, new_data, settings.seed, var_names, filter_vars, coords, data_pairs, weights
         )
+        if not question.of_residuals:
+            responses = [with_feedback(response) for response in responses]
         if replicates > 1 and responses[0].likelihood is None:
             raise ValueError("replicates= draws fresh replicates, so it needs model=.")
         notes, variables = notes_of(responses, var_names), {}

@@ -50,8 +50,7 @@ def ledger_of(
 
 def _parts(variable: str, design: Design) -> Iterator[Entry]:
     """The variable and each part of its design, with the reason if it was set aside."""
-    axes = {"time": design.time, "space": design.space}
-    usable = [*design.covariates, *design.groupings, *(x for x in axes if axes[x] is not None)]
+    usable = [*design.covariates, *design.arrangement]
     yield Entry(variable, variable)
     yield from (Entry(variable, name, reason) for name, reason in design.left_out.items())
     yield from (Entry(variable, name, design.withheld.get(name, "")) for name in usable)

@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_ppp.battery.ledger import NOTHING_TO_ASK, ledger_of
 from pymc_ppp.checks.check import Check
 from pymc_ppp.checks.registry import shares_of, split
+from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.entries import Entry, unchecked
 from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.design import Design
@@ -69,6 +70,21 @@ class Battery:
     def counted(self) -> bool:
         """Whether some variable is compared with its replicates, for want of residuals."""
         return any(source.counted for source in self.owners)
+
+    @property
+    def caveats(self) -> tuple[Caveat, ...]:
+        """Checks that must allow for feedback or dropout have their laws only in large samples."""
+        caveats = []
+        for response, design in zip(self.responses, self.designs, strict=True):
+            if response.likelihood is None and design.lagged and not response.lags:
+                text = f"the replicates may be drawn given a lag of {response.name!r}"
+                caveats.append(Caveat("data", "unproven", text))
+            elif design.feedback or design.dropout:
+                text = (
+                    f"large-sample laws hold for {response.name!r}, whose design follows its values"
+                )
+                caveats.append(Caveat("data", "assumed", text))
+        return tuple(caveats)
 
     def by_response(self) -> Iterator[tuple[int, Response, dict[Check, float]]]:
         """Each response that has checks, with its number and their shares."""

@@ -13,7 +13,7 @@ from pymc_ppp.checks.patches import GroupShift, GroupSpread, Shift
 from pymc_ppp.checks.pivots import no_test, variance_analysis
 from pymc_ppp.checks.spread import centred_sizes, spread_share
 from pymc_ppp.core.tails import TINY, Array, Tails
-from pymc_ppp.design.design import MOST_DUMMIES, Design
+from pymc_ppp.design.design import MOST_DUMMIES
 from pymc_ppp.design.patterns import CellPattern, GroupPattern
 from pymc_ppp.design.span import Span, group_sums
 from pymc_ppp.models.protocol import Grouping
@@ -46,14 +46,6 @@ def pairs_test(codes: Array, scores: Array) -> Pivot:
     )
 
 
-def dropout_obstacle(design: Design, *groupings: str) -> str:
-    """Why these groupings' cells cannot be compared; empty if they can."""
-    for name in groupings:
-        if name in design.dropout:
-            return f"as how many rows each {name} has depends on its responses"
-    return ""
-
-
 @dataclass(frozen=True, eq=False)
 class ByGroup(OneSided):
     topic, fewest, needs = "groups", 2, "two or more groups: give by=, and no dim="
@@ -70,13 +62,6 @@ class ByGroup(OneSided):
     @property
     def grouping(self) -> Grouping:
         return self.source.design.groupings[str(self.against)]
-
-    @property
-    def obstacle(self) -> str:
-        """Stored replicates keep the data's rows, so they cannot show what dropout does."""
-        return (
-            dropout_obstacle(self.source.design, str(self.against)) if self.source.counted else ""
-        )
 
     def test(self, span: Span, removed: Array) -> Pivot:
         """Of whether the groups differ in these values, from which the span was removed."""
@@ -191,11 +176,6 @@ class GroupSlopes(OneSided):
         return [(self.covariate, self.grouping)]
 
     @property
-    def obstacle(self) -> str:
-        dropout = dropout_obstacle(self.source.design, self.grouping) if self.source.counted else ""
-        return dropout or super().obstacle
-
-    @property
     def share(self) -> float:
         return 1.3 if len(self._pattern.ranks) else 0
 
@@ -267,7 +247,7 @@ class CrossedMeans(OneSided):
 
     @property
     def obstacle(self) -> str:
-        return dropout_obstacle(self.source.design, *self.pair)
+        return self.source.design.dropout_reason(*self.pair)
 
     @property
     def share(self) -> float:

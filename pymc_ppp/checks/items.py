@@ -10,7 +10,6 @@ import numpy as np
 from scipy import special
 
 from pymc_ppp.checks.check import Finding, OneSided, Pivot, Subject
-from pymc_ppp.checks.groups import dropout_obstacle
 from pymc_ppp.checks.patches import Shift
 from pymc_ppp.checks.pivots import least
 from pymc_ppp.core.tails import TINY, Array, Tails
@@ -63,7 +62,7 @@ class _OfItems(OneSided):
 
     @property
     def obstacle(self) -> str:
-        return dropout_obstacle(self.source.design, self.persons, self.items)
+        return self.source.design.dropout_reason(self.persons, self.items)
 
     @property
     def labels(self) -> Array:

@@ -96,6 +96,23 @@ class Design:
             left_out={**self.left_out, **reasons},
         )
 
+    def without_dropout(self) -> "Design":
+        """For replicates, which keep the data's rows, and so cannot show what dropout does."""
+        return self.without({name: self.dropout_reason(name) for name in self.dropout})
+
+    def dropout_reason(self, *groupings: str) -> str:
+        """Why these groupings' cells cannot be compared; empty if they can."""
+        for name in groupings:
+            if name in self.dropout:
+                return f"as how many rows each {name} has depends on its responses"
+        return ""
+
+    @property
+    def arrangement(self) -> list[str]:
+        """The names of the groupings, and "time" and "space" if there are such."""
+        axes = {"time": self.time, "space": self.space}
+        return [*self.groupings, *(name for name in axes if axes[name] is not None)]
+
     def are_crossed(self, first: str, second: str) -> bool:
         """Whether neither grouping is nested in the other."""
         a, b = self.groupings[first].codes, self.groupings[second].codes

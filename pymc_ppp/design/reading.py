@@ -1,6 +1,7 @@
 """A response's design, from its model and from the user's arguments."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -9,11 +10,12 @@ import scipy
 
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.declared import MAX_COVARIATES, Declared, with_declared
-from pymc_ppp.design.design import Design
+from pymc_ppp.design.design import Design, Screening
 from pymc_ppp.design.feedback.screen import screened
 from pymc_ppp.design.time import Time
+from pymc_ppp.engine.held_out import HeldOut
 from pymc_ppp.engine.response import Response
-from pymc_ppp.fit.leaks import leak_of
+from pymc_ppp.fit.leaks import Leak, leak_of
 from pymc_ppp.fit.strata import storable
 from pymc_ppp.models.protocol import Grouping
 
@@ -33,7 +35,32 @@ def design_of(response: Response, declared: Declared, *, as_series: bool = False
     )
     design = with_declared(design, declared, response)
     design = replace(design, time=_with_shuffled_units(design.time, response.variable.values))
-    return screened(_without_leaks(design, response), response, as_series=as_series)
+    design = _without_leaks(design, response)
+    if response.likelihood is None:
+        return _screened_for_replicates(design, response)
+    return screened(design, response, as_series=as_series)
+
+
+def _screened_for_replicates(design: Design, response: Response) -> Design:
+    """With no model, any declared or stored column may be one of its predictors."""
+    if not (design.time or design.groupings):
+        return design
+    stored: dict[str, Array] = {}
+    for name, column in islice(response.given_columns(), MAX_COVARIATES):
+        stored[f"{name} ({len(stored)})" if name in stored else name] = column
+    columns = {**stored, **design.covariates}
+    modelled = frozenset({*columns, *design.groupings})
+    found = screened(replace(design, covariates=columns, modelled=modelled), response)
+    following = {name: found.screening.tainted[name] for name in found.screening.following}
+    declared = {
+        name: following[name] for name in following if name not in stored.keys() - design.covariates
+    }
+    return replace(
+        design.without(declared),
+        lagged=design.lagged or found.lagged,
+        dropout=found.dropout,
+        screening=Screening(following=tuple(following)),
+    )
 
 
 def with_feedback(response: R) -> R:
@@ -45,7 +72,10 @@ def with_feedback(response: R) -> R:
     if likelihood is None or response.lags or not (likelihood.predictors or likelihood.groupings):
         return response
     design = design_of(response, Declared(), as_series=True)
-    return replace(response, feedback=design.screening.following) if design.lagged else response
+    following = design.screening.following
+    if following and isinstance(response, HeldOut):
+        return replace(response, training_lags=following)
+    return replace(response, feedback=following) if following else response
 
 
 def _of_model(response: Response) -> tuple[dict[str, Array], dict[str, Grouping]]:
@@ -86,6 +116,23 @@ def _with_shuffled_units(time: Time | None, y: Array) -> Time | None:
     return replace(time, units=codes[time.units])
 
 
+def _event_indicators(design: Design, columns: dict[str, Array], response: Response) -> list[str]:
+    """The declared columns that mark the values on which a continuous law has a mass."""
+    names = [name for name in columns if name not in design.modelled]
+    likelihood, y = response.likelihood, response.variable.values
+    if not (names and likelihood and response.has_tails and likelihood.kind == "continuous"):
+        return []
+    censored = np.broadcast_to(response.probe(1).law.tails(y[None]).tie > 0, (1, len(y)))[0]
+    if censored.all() or not censored.any():
+        return []
+    return [
+        name
+        for name in names
+        if not any(np.ptp(columns[name][x]) for x in (censored, ~censored))
+        and np.ptp(columns[name])
+    ]
+
+
 def _without_leaks(design: Design, response: Response) -> Design:
     """Set aside whatever was made from the response, since every model would fail against it."""
     time, rows = design.time, np.arange(design.size)
@@ -101,5 +148,9 @@ def _without_leaks(design: Design, response: Response) -> Design:
             leak = leak_of(column[rows], values[rows], exact=name in design.modelled)
             if leak is not None:
                 reasons[name] = f"which is {leak.value} of {owner}"
-                lagged |= name in design.modelled
+                # With no model, the replicates may well have been drawn given a declared lag.
+                unseen = response.likelihood is None and leak is Leak.LAG
+                lagged |= unseen or name in design.modelled
+    for name in _event_indicators(design, columns, response):
+        reasons[name] = f"which says which values of {response.name} are censored"
     return replace(design.without(reasons), lagged=lagged)

@@ -125,8 +125,11 @@ def _checkable(fit: Fit, names: list[str], model: Any, pairs: Mapping[str, str])
     return found or names
 
 
-def notes_of(responses: Sequence[Response], var_names: Any) -> list[str]:
-    """What the user might expect to be in the result, and is not."""
+def notes_of(responses: Sequence[Response], var_names: Any, *, refusals: bool = True) -> list[str]:
+    """What the user might expect to be in the result, and is not.
+
+    A report lists the refused variables in its ledger, so needs no ``refusals`` here.
+    """
     notes = [
         f"Left out {response.variable.missing:,} missing values of {response.name!r}."
         for response in responses
@@ -136,7 +139,7 @@ def notes_of(responses: Sequence[Response], var_names: Any) -> list[str]:
     checked = [response.name for response in responses]
     refused = responses[0].refused
     skipped = [name for name in responses[0].fit.observed if name not in (*checked, *refused)]
-    if var_names is None:
+    if var_names is None and refusals:
         notes += [f"Not checked: {name}, as {reason}." for name, reason in refused.items()]
     if skipped and var_names is None:
         notes.append(f"Not checked, for want of replicates or a likelihood: {listing(skipped)}.")

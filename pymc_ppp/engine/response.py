@@ -124,14 +124,15 @@ class Response:
         """The names of its own lags among the predictors; with no model, among the constants."""
         found = (
             name
-            for name, x in self._given()
+            for name, x in self.given_columns()
             if leak_of(x, self.variable.values, exact=True) is Leak.LAG
         )
         likelihood = self.likelihood
         fed = likelihood is not None and likelihood.conditioned and len(self.fit.observed) == 1
         return (*found, *self.feedback, *["its own data"] * fed)
 
-    def _given(self) -> Iterator[tuple[str, Array]]:
+    def given_columns(self) -> Iterator[tuple[str, Array]]:
+        """What the replicates are drawn given: the predictors; or with no model, the fit's data."""
         if self.likelihood is not None:
             predictors = self.likelihood.predictors.items()
             yield from ((name, self.flattened(x).astype(float)) for name, x in predictors)

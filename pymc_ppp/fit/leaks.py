@@ -12,12 +12,14 @@ from pymc_ppp.core.tails import Array
 
 COMPARED = 4096  # rows
 FEWEST = 12  # fewer changes than this can agree by chance
+FEWEST_MEANS = 4  # fewer can lie on a line by chance
 STORED, ROUNDED = 1e-4, 0.03  # the error of a copy, as a share of a typical change
 
 
 class Leak(Enum):
     COPY = "a copy"
     LAG = "a lag"
+    MEAN = "a group's mean"
 
 
 @np.errstate(all="ignore")
@@ -33,6 +35,8 @@ def leak_of(column: Array, response: Array, *, exact: bool = False) -> Leak | No
         return Leak.COPY
     if not exact and _ranks_alike(x, y):
         return Leak.COPY
+    if not exact and _is_group_mean(column, response):
+        return Leak.MEAN
     if shift := _likeliest_shift(x, y):
         moved = (x[shift:], y[:-shift]) if shift > 0 else (x[:shift], y[-shift:])
         share = _agreement(*moved, ROUNDED)
@@ -74,6 +78,15 @@ def _ranks_alike(x: Array, y: Array) -> bool:
     if len(np.unique(y)) < FEWEST or np.allclose(np.diff(x), x[1] - x[0]):
         return False
     return any(np.array_equal(_ranks(sign * x), _ranks(y)) for sign in (1, -1))
+
+
+def _is_group_mean(x: Array, y: Array) -> bool:
+    """Whether each value of x is the mean of y over the rows that have it, in any units."""
+    values, groups = np.unique(x, return_inverse=True)
+    if not FEWEST_MEANS <= len(values) < len(x):
+        return False
+    means = np.bincount(groups, y) / np.bincount(groups)
+    return bool(1 - np.corrcoef(values, means)[0, 1] ** 2 < STORED**2)
 
 
 def _likeliest_shift(x: Array, y: Array) -> int:

@@ -1,10 +1,11 @@
 """Every source of residuals."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from pymc_ppp.core.entries import Entry
 from pymc_ppp.design.design import Design
-from pymc_ppp.engine.held_out import HeldOut
+from pymc_ppp.engine.held_out import HeldOut, require_simulated_rows
 from pymc_ppp.engine.response import Response
 from pymc_ppp.residuals.categories import category_sources
 from pymc_ppp.residuals.held_out import held_out_sources
@@ -37,8 +38,20 @@ def sources_of(
 ) -> list[Source | Entry]:
     """Those of one response's own values."""
     if isinstance(response, HeldOut):  # the others rest on a posterior given these very data
-        return list(held_out_sources(response, design))
+        _require_fixed_rows(response, design)
+        return list(held_out_sources(response, design.without_dropout()))
     return [found for read in SOURCES for found in read(response, design, others)]
+
+
+def _require_fixed_rows(response: HeldOut, design: Design) -> None:
+    """Replicates keep the new rows and their predictors, so those must have been fixed."""
+    if response.likelihood is not None and design.screening.following:
+        require_simulated_rows(replace(response, training_lags=design.screening.following))
+    if design.dropout and response.has_new_groups:
+        raise ValueError(
+            f"How many new rows each {min(design.dropout)} has depends on its responses, so right "
+            "models would fail. Pass only each new group's first row, or check the fitted rows."
+        )
 
 
 def all_sources(

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from pymc_ppp.core.entries import Entry, unchecked
+from pymc_ppp.core.options import joined
 from pymc_ppp.core.tails import TINY, Array
 from pymc_ppp.design.design import Design
 from pymc_ppp.design.span import Span
@@ -42,13 +43,14 @@ def replicated_sources(response: Response, design: Design) -> Iterator[Source | 
     if likelihood is not None and not response.fit.is_prior:
         reason = "as its likelihood has no residuals, and replicates alone can see little"
         yield unchecked(response.name, reason, "most faults of {}")
-    if design.lagged:
-        lags = ", ".join(response.lags) or "its lags"
-        yield Entry(response.name, "time", f"as the replicates were drawn given {lags}")
-        design = replace(design, time=None)
+    if design.lagged:  # the replicates lack all the dependence between rows that a lag carries
+        lags = joined([*response.lags, *design.screening.following]) or "its lags"
+        reason = f"as the replicates were drawn given {lags}"
+        yield from (Entry(response.name, part, reason) for part in design.arrangement)
+        design = replace(design, groupings={}, by=None, time=None, space=None)
+    design = design.without_dropout()
     if unordered:
-        declared = [*design.covariates, *design.groupings, *["time"] * bool(design.time)]
-        for part in declared + ["space"] * (design.space is not None):
+        for part in [*design.covariates, *design.arrangement]:
             yield Entry(response.name, part, f"as the values of {response.name} have no order")
         design = Design(size)
     design = replace(design, modelled=design.modelled | set(design.covariates))

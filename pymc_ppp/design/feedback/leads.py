@@ -45,6 +45,9 @@ class Timeline:
         lengths = np.diff(starts, append=len(self.units))
         self.positions = np.arange(len(self.units)) - np.repeat(starts, lengths)
         """How many steps of its unit come before each step."""
+        times = np.zeros(len(self.units) + 1, int)
+        times[self.steps] = clock
+        self.times = times[:-1]
 
     def pooled(self, values: Array) -> Array:
         """From (columns, rows) to each step's mean. Rows with no time are left out."""
@@ -106,11 +109,9 @@ class Timeline:
     @property
     def counts_down(self) -> bool:
         """Whether the units' last times agree far more than their first, as days to death do."""
-        times = np.zeros(len(self.units) + 1)
-        times[self.steps] = self.clock
         firsts = np.flatnonzero(self.positions == 0)
         lasts = np.append(firsts[1:], len(self.units)) - 1
-        return bool(2 * times[lasts].std() < times[firsts].std())
+        return bool(2 * self.times[lasts].std() < self.times[firsts].std())
 
     def leaving(self) -> float:
         """The size of the z-score of a step's noise against its being its unit's last."""
@@ -129,7 +130,12 @@ class Timeline:
         return news * is_new[:, None]
 
     def _less_waves(self, columns: Array) -> Array:
-        """Less the mean of the units' steps at the same position: a shared schedule is no news."""
-        counts = np.bincount(self.positions)
-        means = group_sums(columns, self.positions, len(counts)) / counts
-        return (columns - (means * (counts > 1))[:, self.positions]).round(12)
+        """Less the mean of the steps at the same time, and then at the same position in a unit.
+
+        A schedule that the units share is no news.
+        """
+        for waves in (self.times, self.positions):
+            counts = np.bincount(waves)
+            means = group_sums(columns, waves, len(counts)) / counts.clip(min=1)
+            columns = columns - (means * (counts > 1))[:, waves]
+        return columns.round(12)

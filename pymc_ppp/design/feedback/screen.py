@@ -115,7 +115,8 @@ class _Screen:
     def look_for_dropout(self, panel: Panel, timelines: list[Timeline]) -> None:
         if len(panel.sizes) < FEWEST_UNITS or not np.ptp(panel.sizes):
             return
-        if max([dropout_score(panel), *(timeline.leaving() for timeline in timelines)]) > STRONG:
+        leaving = timelines[-1].leaving() if timelines else 0  # by a clock, if there is one
+        if max(dropout_score(panel), leaving) > STRONG:
             self.dropout |= {panel.name} if panel.name else set()
             self.counts_down |= self.design.time is not None and timelines[0].counts_down
 
@@ -136,7 +137,7 @@ class _Screen:
     def _look_in_order(self, names: list[str], table: Array, line: Timeline, owner: str) -> None:
         leads = line.leads(table)
         later, earlier = leads.later, leads.earlier
-        if self.design.time is None:  # the rows may run backwards
+        if self.design.time is None and line.panel.name:  # a unit's rows may run backwards
             later, earlier = np.maximum(later, earlier), np.minimum(later, earlier)
         is_strong = later > np.maximum(STRONG_LEAD, ONE_SIDED * earlier)
         for name in compress(names, is_strong | (leads.determined > DETERMINED)):

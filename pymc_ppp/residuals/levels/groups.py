@@ -83,7 +83,9 @@ class Groups:
         if NUMBERED.fullmatch(dim) and self.name is not None:
             codes, own = self.data.groupings[self.name]
             if (shared := self.shared_codes(codes)) is not None and shared.min() >= 0:
-                dim, labels = self.name, pd.Index(own[shared])
+                # xarray refuses a dimension with its variable's own name.
+                dim = dim if self.name == self.level.name else self.name
+                labels = pd.Index(own[shared])
         values = draw.values.ravel()[cells].astype(float)
         data = xr.DataArray(values, {dim: labels.to_numpy()}, dim, name=self.level.name)
         return Observed(data, values, np.arange(len(values)))
