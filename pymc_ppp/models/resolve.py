@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from pymc_ppp.core.options import listing
@@ -95,9 +94,7 @@ def _read(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Likelihood]:
     if is_model_of("bambi", model):
         from pymc_ppp.models.bambi import bambi_likelihoods
 
-        # The formula gives the predictors, so what the graph did not give is no loss.
-        found = bambi_likelihoods(model, fit, names)
-        return {name: replace(likelihood, unread={}) for name, likelihood in found.items()}
+        return bambi_likelihoods(model, fit, names)
     if not isinstance(model, Mapping) and not callable(model):
         raise TypeError(
             "model must be a PyMC model, a Bambi model, or a function that returns a SciPy "
