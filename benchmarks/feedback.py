@@ -115,7 +115,7 @@ RIGHT = [
     Panel("noisy lag", 2000, 5, timed=True),
     *(Panel("noisy lag", 100, waves) for waves in (2, 3, 8)),
     Panel("staircase", 100, 3, "binary", 1),
-    Panel("staircase", 100, 30, "binary", 1, shuffled=True),
+    *(Panel("staircase", 100, waves, "binary", 1, shuffled=True) for waves in (6, 30)),
     Panel("staircase", 1000, 10, "binary", 1, timed=True),
     *(Panel("visit", units, 6, dropout=True) for units in (150, 5000)),
     Panel("visit", 5000, 6, dropout=True, shuffled=True),

@@ -14,7 +14,9 @@ from pymc_ppp.checks import registry
 from pymc_ppp.checks.check import NEEDS_RESIDUALS, TOO_FEW, Check, Subject
 from pymc_ppp.core.entries import NO_USE, WHOLE, Entry, clauses, unchecked
 from pymc_ppp.core.options import joined
+from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.design import Design
+from pymc_ppp.design.series import unseen_in_time
 from pymc_ppp.engine.response import Response
 from pymc_ppp.residuals.source import Source
 
@@ -26,6 +28,7 @@ OTHER_COLUMNS = Entry("", "other predictors and groups", "(pass covariates= or b
 def ledger_of(
     responses: Sequence[Response],
     designs: Sequence[Design],
+    declared: Declared,
     sources: Iterable[Source],
     reasons: Mapping[Check, str],
     sourceless: Iterable[Entry],
@@ -43,6 +46,8 @@ def ledger_of(
     asked = [entry for source, own in proposed.items() for entry in _asked(source, own)]
     given = [*sourceless, *_other_variables(responses)]
     entries = [*given, *_by_part(parts, asked, given), *_arguments(responses, parts)]
+    for response, design in zip(responses, designs, strict=True):
+        entries += unseen_in_time(response, declared.order, design)
     latent = {entry.variable for entry in entries} - {"", *responses[0].fit.observed}
     data_first = sorted(dict.fromkeys(entries), key=lambda entry: entry.variable in latent)
     return (*data_first, OTHER_COLUMNS)
@@ -78,7 +83,7 @@ def _asked(source: Source, reasons: Mapping[Check, str]) -> Iterator[Entry]:
 
 def _not_proposed(source: Source, question: str, subject: Subject) -> str:
     """Why no kind of check took up a question."""
-    kinds = [kind for kind in registry.CHECKS if kind.question == question]
+    kinds = [kind for kind in registry.CHECKS if kind.question == question and kind.by_name]
     if source.counted and not any(kind.countable for kind in kinds):
         return NEEDS_RESIDUALS
     if all(source.size < kind.fewest for kind in kinds):

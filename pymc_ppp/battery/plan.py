@@ -63,7 +63,7 @@ class Battery:
         shares = {check: share / total for check, share in shares.items() if not reasons[check]}
         if not shares:
             raise ValueError("There are too few observations for any check. Use pointwise.")
-        ledger = ledger_of(responses, designs, owners, reasons, sourceless)
+        ledger = ledger_of(responses, designs, declared, owners, reasons, sourceless)
         return cls(responses, designs, owners, shares, ledger)
 
     @property

@@ -63,11 +63,11 @@ class ByGroup(OneSided):
     def grouping(self) -> Grouping:
         return self.source.design.groupings[str(self.against)]
 
-    def test(self, span: Span, removed: Array) -> Pivot:
+    def test(self, span: Span, removed: Array, *, fitted: bool = False) -> Pivot:
         """Of whether the groups differ in these values, from which the span was removed."""
         if self.against in self.source.design.dropout:
             return pairs_test(self.grouping.codes, removed)
-        return variance_analysis(self.pattern(span), removed)
+        return variance_analysis(self.pattern(span), removed, fitted=fitted)
 
     def pattern(self, span: Span) -> GroupPattern:
         key = ("groups", self.against, span)
@@ -105,7 +105,8 @@ class GroupMeans(ByGroup):
         return self.pattern(design.constant if self.source.counted else design.span_with(None))
 
     def score(self, residuals: Residuals) -> Pivot:
-        return self.test(self._pattern.span, residuals.removed(self._pattern.span))
+        span, own = self._pattern.span, self.against in self.source.design.modelled
+        return self.test(span, residuals.removed(span), fitted=own)
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         name, codes = str(self.against), self.grouping.codes
@@ -142,8 +143,8 @@ class GroupSpreads(ByGroup):
         scores = self.pattern(self.source.design.constant).scores(centred_sizes(residuals))
         worst, label, evidence = worst_of(name, "spread", self.grouping, scores)
         ratio = np.sqrt(np.mean(z[:, codes == worst] ** 2) / np.mean(z[:, codes != worst] ** 2))
-        fault = f"the spreads differ by {name}, most of all in {label}, which has "
-        fault += f"{amount(ratio)} times the others'"
+        fault = f"the spreads differ by {name}, most of all in {label}, whose residuals have "
+        fault += f"{amount(ratio)} times the others' sd"
         what = "scale" if self.source.kind == "continuous" else "dispersion parameter"
         cure = self.cure("group spreads", f"try a {what} for each {{g}}", g=name)
         return Finding(fault, cure, evidence, GroupSpread(codes))

@@ -63,7 +63,9 @@ class Contrast(Check):
         if self.summed:
             assert isinstance(residuals, LawResiduals)
             return sum_test(contrast * residuals.bins.linear, residuals.bins)
-        return t_test(contrast, residuals.removed(self.span), self.span.freedom)
+        fitted = self.name == "trend" and self.against in self.source.design.modelled
+        removed = residuals.removed(self.span)
+        return t_test(contrast, removed, self.span.freedom, fitted=fitted)
 
     def patch(self, residuals: Residuals) -> Shift:
         """A binary value's residual is on the scale of a probit, so takes no weight."""

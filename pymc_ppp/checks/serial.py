@@ -172,8 +172,8 @@ class Volatility(_OfSeries):
         squares = np.bincount(steps, z**2) / np.bincount(steps) / np.mean(z**2)
         recent = 1 + scipy.signal.lfilter([0, 1 - MEMORY], [1, -MEMORY], squares - 1)
         pattern = np.log(recent + 0.1)[steps]
-        fault = f"the spread changes over time, by a factor of {spread_ratio(pattern, z)} between "
-        fault += "calm and rough spells"
+        fault = "the spread changes over time, and the residuals' sd differs by a factor of "
+        fault += f"{spread_ratio(pattern, z)} between calm and rough spells"
         cure = self.cure(
             "volatility", "let the scale change over time, as in GARCH or stochastic volatility"
         )

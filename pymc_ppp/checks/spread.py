@@ -84,8 +84,9 @@ class Spread(_OfSpread):
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         pattern = self._contrast(residuals)[0]
-        fault = f"the spread {'grows' if too_large else 'shrinks'} with {self.along}, by a factor "
-        fault += f"of {spread_ratio(pattern, residuals.errors[0])} beyond the model's"
+        ratio = spread_ratio(pattern, residuals.errors[0])
+        fault = f"the spread {'grows' if too_large else 'shrinks'} with {self.along}, and the "
+        fault += f"residuals' sd differs by a factor of {ratio} between its outer quarters"
         evidence = self.scatter(residuals, sizes=True)
         return Finding(fault, self.advice(), evidence, patches.Spread(pattern))
 
@@ -116,7 +117,7 @@ class SmoothSpread(_OfSpread):
         else:
             pattern = self.smooth(constant, RESOLUTIONS)
         part, rank = best_part(pattern, self.sizes(residuals))
-        fault = f"the spread rises and falls along {self.along}, by a factor of "
-        fault += spread_ratio(part, residuals.errors[0])
+        fault = f"the spread rises and falls along {self.along}, and the residuals' sd differs by "
+        fault += f"a factor of {spread_ratio(part, residuals.errors[0])}"
         evidence = self.scatter(residuals, sizes=True)
         return Finding(fault, self.advice(), evidence, patches.Spread(part, rank))

@@ -136,6 +136,8 @@ def notes_of(responses: Sequence[Response], var_names: Any, *, refusals: bool = 
         if response.variable.missing
     ]
     notes += dict.fromkeys(note for response in responses for note in response.notes)
+    if any(response.paired_name and response.likelihood for response in responses):
+        notes.append("With a model, replicates are drawn afresh, so data_pairs was not used.")
     checked = [response.name for response in responses]
     refused = responses[0].refused
     skipped = [name for name in responses[0].fit.observed if name not in (*checked, *refused)]

@@ -10,7 +10,7 @@ import xarray as xr
 
 from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
-from pymc_ppp.fit.align import is_unnamed
+from pymc_ppp.fit.align import as_column, is_unnamed
 from pymc_ppp.fit.row_order import in_one_order
 
 MOST_NEW_GROUPS = 100_000
@@ -334,7 +334,7 @@ def _require_complete(new: xr.DataArray, old: xr.DataArray, *, needed: bool) -> 
 
 def _add_column(rows: NewRows, name: str, values: Any, *, as_coordinate: bool) -> None:
     """One more entry for each row, for ``by=`` and its like to name."""
-    column = np.asarray(values)
+    column = as_column(values)
     for key, data in rows.observed.items():
         dims = [dim for dim in data.dims if dim in rows.axes and column.shape == (data.sizes[dim],)]
         if as_coordinate and dims:

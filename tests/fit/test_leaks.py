@@ -104,7 +104,8 @@ def test_a_regression_on_a_standardised_lag():
     assert report.verdict == "no misfit found" and "drawn given lag" in report.unexamined[0]
     assert report.guarantee.startswith("unproven")
     report = ppp.check(fit, model=model)
-    assert (report.verdict, report.guarantee) == ("no misfit found", "proven")
+    assert report.verdict == "no misfit found"
+    assert report.guarantee == "assumed: the draws are the exact posterior's"  # made by hand
     assert "serial" in report.summary().loc["y"].index
     for given_model in (None, model):
         for statistic in ("autocorrelation", lambda y: np.abs(np.diff(y)).mean()):

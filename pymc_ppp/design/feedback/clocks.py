@@ -12,6 +12,7 @@ from pymc_ppp.design.feedback.panel import Panel
 from pymc_ppp.engine.response import Response
 
 MOST_CLOCKS = 3  # each adds to the time, and to the chance of a false sign
+SELECTED = 2.5  # a clock is none if where a unit starts on it goes with its responses, by this z
 GLANCE = 1000  # rows, which show that most columns have too many values to number the visits
 
 
@@ -32,7 +33,9 @@ def timelines_of(panel: Panel, candidates: list[Array]) -> list[Timeline]:
     if design.time is not None:
         return [Timeline(panel, design.time.codes)]
     rows = Timeline(panel, np.arange(design.size))
-    return [rows] * (not rows.is_sorted) + list(islice(_clocks(panel, candidates), MOST_CLOCKS))
+    clocks = list(islice(_clocks(panel, candidates), MOST_CLOCKS))
+    is_told = any(np.array_equal(rows.steps, clock.steps) for clock in clocks)
+    return clocks if is_told or rows.is_sorted else [rows, *clocks]
 
 
 def _clocks(panel: Panel, candidates: list[Array]) -> Iterator[Timeline]:
@@ -44,5 +47,5 @@ def _clocks(panel: Panel, candidates: list[Array]) -> Iterator[Timeline]:
             if len(values) >= panel.sizes.max() and codes.tobytes() not in seen:
                 seen.add(codes.tobytes())
                 timeline = Timeline(panel, codes)
-                if len(timeline.units) == len(codes):
+                if len(timeline.units) == len(codes) and timeline.start_score() < SELECTED:
                     yield timeline

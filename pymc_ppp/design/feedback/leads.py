@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_ppp.core.tails import TINY, Array
-from pymc_ppp.design.feedback.panel import Panel, score
+from pymc_ppp.design.feedback.panel import Panel, correlation_scores, score
 from pymc_ppp.design.span import Span, group_sums
 from pymc_ppp.design.time import Time
 
@@ -61,8 +61,12 @@ class Timeline:
 
     @property
     def is_sorted(self) -> bool:
-        """Whether each unit's responses only rise, or only fall, as in a file sorted by them."""
-        changes = np.diff(self.pooled(self.panel.y[None])[0])[self.positions[1:] > 0]
+        """Whether the rows are sorted by the response, as they are in many files."""
+        return self.is_set_by(self.panel.y)
+
+    def is_set_by(self, column: Array) -> bool:
+        """Whether this is just the order of a column's values, within each unit."""
+        changes = np.diff(self.pooled(column[None])[0])[self.positions[1:] > 0]
         return bool((changes >= 0).all() or (changes <= 0).all())
 
     def leads(self, columns: Array) -> Leads:
@@ -90,7 +94,13 @@ class Timeline:
         news = span.removed(news[:, led + 1])
         return np.abs(news @ y) / np.sqrt(np.vecdot(news, news) * (y @ y) + TINY)
 
-    def start_scores(self, columns: Array) -> Array:
+    def start_score(self) -> float:
+        """The size of the z-score of the units' first times against their mean responses."""
+        is_first = self.positions == 0
+        means = self.panel.means(self.panel.y[None])[0, self.units[is_first] - 1]
+        return float(correlation_scores(1.0 * self.times[None, is_first], means).item())
+
+    def rise_scores(self, columns: Array) -> Array:
         """How far a unit's mean response goes with each column's rise from its first value.
 
         Effects that follow a fixed column go with all of its values alike. Feedback reaches only

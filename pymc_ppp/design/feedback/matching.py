@@ -55,16 +55,20 @@ def _codings(x: Array, y: Array) -> Iterator[Array]:
 
 def _score_of_levels(x: Array, y: Array, units: Array) -> float:
     """A lag has the values of its unit's responses, but for one. Rows dealt at random do not."""
-    seen = _mismatches(x, y, units)
+    seen = mismatches(x, y, units)
     order, sizes = np.lexsort([x, y]), np.sort(np.bincount(units))
     dealt = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    by_chance = _mismatches(x[order], y[order], dealt)
+    return excess_score(seen, mismatches(x[order], y[order], dealt))
+
+
+def excess_score(seen: int, by_chance: int) -> float:
+    """The z-score of nearly no mismatches. If chance would give as few, a lag is still possible."""
     if seen > UNMATCHED * by_chance:
         return 0.0
     return max((by_chance - seen) / np.sqrt(by_chance + 1), POSSIBLE)
 
 
-def _mismatches(x: Array, y: Array, units: Array) -> int:
+def mismatches(x: Array, y: Array, units: Array) -> int:
     """How many values of x find no partner among their unit's y, beyond one in each unit."""
     count = max(x.max(), y.max()) + 1
     size = count * (units.max() + 1)

@@ -10,7 +10,7 @@ which it all but never is for a fixed design.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import compress
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from pymc_ppp.design.feedback.derived import is_derived
 from pymc_ppp.design.feedback.leads import Timeline
 from pymc_ppp.design.feedback.matching import CERTAIN, POSSIBLE, lag_score
 from pymc_ppp.design.feedback.panel import Panel, correlation_scores
+from pymc_ppp.design.feedback.staircase import staircase_score
 from pymc_ppp.design.feedback.units import closeness_scores, dropout_score, size_scores
 from pymc_ppp.engine.response import Response
 
@@ -33,6 +34,7 @@ ONE_SIDED = 1.5  # a season or a missing predictor shows as much before a row as
 DETERMINED = 0.75  # effects that follow a fixed column give a partial correlation of at most √½
 FEWEST_UNITS = 8  # with fewer, the units' means and sizes can show nothing, and can mislead nothing
 COLUMN_VALUES = 2**20  # the columns are screened in blocks of so many values, to bound the memory
+MOST_CROSSED = 3  # groupings, the largest, whose cells may be units too
 TIME = "time"
 
 
@@ -75,10 +77,17 @@ def _other_variables(response: Response) -> dict[str, tuple[Array, Array | None]
 
 
 def _divisions(design: Design, *, as_series: bool) -> Iterator[tuple[str | None, Array]]:
-    """Each division of the rows into units that may have a history, with its grouping's name."""
+    """Each division of the rows into units that may have a history, with its name if it has one."""
     for name, (codes, labels) in design.groupings.items():
         if 1 < len(labels) < design.size:
             yield name, codes
+    for first, second in combinations(design.larger_first(*design.groupings)[:MOST_CROSSED], 2):
+        (a, _), (b, labels) = design.groupings[first], design.groupings[second]
+        keys = a.astype(np.int64) * (len(labels) + 1) + b
+        if design.are_crossed(first, second):  # each pupil may have a history with each item
+            found, cells = np.unique(keys, return_inverse=True)
+            if 3 * len(found) <= 2 * design.size:
+                yield f"{first}:{second}", cells
     units = None if design.time is None else design.time.units
     if units is None:
         if design.time is not None or as_series:
@@ -102,6 +111,7 @@ class _Screen:
         # These two are as in Screening.
         self.doubts: dict[tuple[str | None, str], str] = {}
         self.clocks: dict[tuple[str | None, str], Array] = {}
+        self.strongest: dict[tuple[str | None, str], float] = {}  # the sign that chose each clock
         self.dropout: set[str] = set()
         self.counts_down = False
 
@@ -117,7 +127,7 @@ class _Screen:
             return
         leaving = timelines[-1].leaving() if timelines else 0  # by a clock, if there is one
         if max(dropout_score(panel), leaving) > STRONG:
-            self.dropout |= {panel.name} if panel.name else set()
+            self.dropout |= {name for name in self.design.groupings if name == panel.name}
             self.counts_down |= self.design.time is not None and timelines[0].counts_down
 
     def look_for_feedback(self, panel: Panel, timelines: list[Timeline], owner: str) -> None:
@@ -143,26 +153,34 @@ class _Screen:
         for name in compress(names, is_strong | (leads.determined > DETERMINED)):
             self.feedback.setdefault(name, owner)
         if self.design.time is None and len(line.panel.sizes) >= FEWEST_UNITS:
-            is_weak = np.maximum(leads.next, line.start_scores(table)) > WEAK_LEAD
-            self.clocks |= {(line.panel.name, x): line.clock for x in compress(names, is_weak)}
+            signs = np.maximum(leads.next, line.rise_scores(table))
+            for name, column, sign in zip(names, table, signs, strict=True):
+                key = self._key(line.panel, name)
+                if sign > self.strongest.get(key, WEAK_LEAD) and not line.is_set_by(column):
+                    self.clocks[key], self.strongest[key] = line.clock, sign
 
     def _look_in_any_order(self, names: list[str], table: Array, panel: Panel, owner: str) -> None:
         follows = correlation_scores(panel.means(table).round(12), panel.means(panel.y[None])[0])
         closeness, by_size = closeness_scores(panel, table), size_scores(panel, table)
         for i, name in enumerate(names):
-            may_be_lag = follows[i] > WEAK and name != TIME
-            lag = lag_score(self.columns[name], panel.values, panel.units) if may_be_lag else 0
-            key = panel.name, name
+            values = self.columns[name], panel.values, panel.units
+            lag = lag_score(*values) if follows[i] > WEAK and name != TIME else 0.0
+            stairs = staircase_score(*values)
+            key = self._key(panel, name)
             if lag >= CERTAIN:
                 self.lags.setdefault(name, owner)
-            elif closeness[i] > STRONG:
+            elif closeness[i] > STRONG or stairs >= CERTAIN:
                 self.feedback.setdefault(name, owner)
             elif self.design.time is not None:  # a level then takes only the groups' first values
                 continue
-            elif lag >= POSSIBLE or closeness[i] > WEAK:
+            elif max(lag, stairs) >= POSSIBLE or closeness[i] > WEAK:
                 self.doubts[key] = f"as {name} may depend on earlier values of {owner}"
             elif by_size[i] > WEAK:
                 self.doubts[key] = f"as {name} goes with the groups' sizes, as under dropout"
+
+    def _key(self, panel: Panel, name: str) -> tuple[str | None, str]:
+        """A sign in the cells of two groupings is taken to hold for every grouping."""
+        return panel.name if panel.name in self.design.groupings else None, name
 
     def marked_design(self) -> Design:
         """A lag is set aside, and so is a factor with feedback, whose groups were not fixed."""

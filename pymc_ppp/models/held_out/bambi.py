@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_ppp.fit.align import as_column
 from pymc_ppp.fit.new_rows import Axis, NewRows, missing_names
 from pymc_ppp.fit.row_order import in_one_order
 from pymc_ppp.fit.source import Fit
@@ -40,7 +41,7 @@ def bambi_rows(model: Any, fit: Fit, columns: dict[str, Any]) -> tuple[Any, NewR
         data.coords[ROWS] = labels.to_numpy()
     first = next(iter(rows.observed.values()))
     for name in (name for name in columns if name not in rows.observed):
-        rows.constants[name] = first[ROWS].copy(data=table[name].to_numpy()).rename(name)
+        rows.constants[name] = first[ROWS].copy(data=as_column(table[name])).rename(name)
     for dim, own in inner.coords.items():
         if dim != ROWS and tuple(own) != (fitted := tuple(model.backend.model.coords[dim])):
             rows.axes[dim] = Axis.matched(pd.Index(own), pd.Index(fitted))

@@ -66,17 +66,24 @@ def _summaries(groups: Groups) -> Iterator[_Summary]:
     data, screening = groups.data, groups.data.screening
     finer = [name for name, (codes, _) in data.groupings.items() if is_nested(codes, groups.codes)]
     for name, column in data.covariates.items():
-        label, values, doubt = name, groups.shared(column), screening.tainted.get(name, "")
-        if values is None:
-            keys = [(grouping, name) for grouping in (None, *finer)]
-            label, values = f"mean({name})", groups.means(column)
-            doubt = doubt or next((screening.doubts[x] for x in keys if x in screening.doubts), "")
-            clock = next((screening.clocks[x] for x in keys if x in screening.clocks), None)
-            firsts = values if doubt or clock is None else groups.firsts(column, clock)
-            if not np.array_equal(firsts, values, equal_nan=True):
-                label, values = f"first({name})", firsts
-        if _varies(values, column):
-            yield _Summary(name, label, values, doubt)
+        shared, doubt = groups.shared(column), screening.tainted.get(name, "")
+        means = groups.means(column) if shared is None else shared
+        if not _varies(means, column):
+            continue
+        if shared is not None:
+            yield _Summary(name, name, shared, doubt)
+            continue
+        keys = [(grouping, name) for grouping in (None, *finer)]
+        doubt = doubt or next((screening.doubts[x] for x in keys if x in screening.doubts), "")
+        clock = next((screening.clocks[x] for x in keys if x in screening.clocks), None)
+        firsts = means if doubt or clock is None else groups.firsts(column, clock)
+        if np.array_equal(firsts, means, equal_nan=True):
+            yield _Summary(name, f"mean({name})", means, doubt)
+        elif _varies(firsts, column):
+            yield _Summary(name, f"first({name})", firsts, "")
+        else:
+            doubt = f"as {name} starts alike in all groups, and may later follow their responses"
+            yield _Summary(name, f"mean({name})", means, doubt)
 
 
 def _varies(summaries: Array, column: Array) -> bool:
