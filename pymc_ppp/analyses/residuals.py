@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_ppp.core.entries import clauses
+from pymc_ppp.core.entries import clauses, unchecked
 from pymc_ppp.core.options import listing, require_count
 from pymc_ppp.core.tails import Array
 from pymc_ppp.design.declared import Declared
@@ -93,6 +93,7 @@ def quantile_residuals(
     if not arrays:
         raise ValueError("A prior has no residuals. Name an observed variable or a level.")
     residuals = xr.merge(arrays, join="outer", compat="override")
+    left_out += [unchecked(name, f"as {why}") for name, why in responses[0].refused.items()]
     residuals.attrs = {"left_out": "; ".join(clauses(left_out))}
     return residuals if draws else residuals.squeeze("draw", drop=True)
 

@@ -77,6 +77,9 @@ def _asked(source: Source, reasons: Mapping[Check, str]) -> Iterator[Entry]:
             words = QUESTIONS[question][1] if question in QUESTIONS else WHOLE
             part = " by ".join(subject) or source.name
             yield Entry(source.name, part, "" if "" in found else obstacles[0], words)
+    if source.design.dropout and source.design.space is not None:
+        reason = source.design.dropout_reason(*sorted(source.design.dropout))
+        yield Entry(source.name, "space", reason, "patterns at the shortest range in {}")
     if running:
         yield Entry(source.name, source.name)
 

@@ -80,6 +80,7 @@ def _patterns_of(design: Design) -> _Patterns:
     table = fields_of(places, cells)[:, : counts[-1]]
     fine = cells_of(places, max(1, int(np.log2(design.size / NEIGHBOURS))))
     neighbours = GroupPattern(design.span_with(None), fine)
-    if neighbours.span.freedom in neighbours.ranks:  # nothing would be left to compare with
+    # Nothing would be left to compare with; or dropout has set how many values each cell has.
+    if neighbours.span.freedom in neighbours.ranks or design.dropout:
         neighbours.ranks = neighbours.ranks[:0]
     return _Patterns(TablePattern(design.span, cells, table, map(slice, counts)), neighbours)

@@ -178,6 +178,11 @@ def is_nested(fine: Array, coarse: Array) -> bool:
     return bool(both.any() and (parents[fine[both]] == coarse[both]).all())
 
 
+def divide_alike(first: Array, second: Array) -> bool:
+    """Whether two sets of codes make the same groups, of the values that are in a group of both."""
+    return is_nested(first, second) and is_nested(second, first)
+
+
 def standardised(column: Array) -> Array:
     """Free of units and offset; a missing entry sits at the mean."""
     known = np.isfinite(column)

@@ -21,7 +21,7 @@ from pymc_ppp.models.formula import has_priors_from_response, name_of, terms_of
 from pymc_ppp.models.protocol import Grouping, Law, Likelihood
 from pymc_ppp.models.pymc.alignment import Alignment
 from pymc_ppp.models.pymc.likelihood import pymc_likelihoods
-from pymc_ppp.models.pymc.provenance import strangers_caveat
+from pymc_ppp.models.pymc.provenance import provenance_caveats
 from pymc_ppp.models.pymc.structure.predictors import distinct
 from pymc_ppp.models.structure import Structure
 
@@ -60,7 +60,9 @@ def bambi_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, L
         inner = pymc_likelihoods(model.backend.model, fit, names)
         found = {name: _described(inner[name], model, slice(None)) for name in names}
     sampled = _as_sampled(model, whole, shifts)
-    doubts = strangers_caveat(model.backend.model, sampled, Alignment(model.backend.model, sampled))
+    doubts = provenance_caveats(
+        model.backend.model, sampled, Alignment(model.backend.model, sampled)
+    )
     return {
         name: replace(
             likelihood,

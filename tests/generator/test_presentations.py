@@ -66,15 +66,18 @@ def by_check(report, column):
     """A column's sorted values, under the words that name each check in every presentation.
 
     Plain arrays are numbered as they are declared, and a pair of names can come in either order.
-    With no time, the order of the rows decides whether a level meets a predictor's first value or
-    its mean.
     """
     found = defaultdict(list)
     for (variable, statistic), value in report.summary()[column].items():
         label = re.sub(r"predictor \d+", "predictor", f"{variable} {statistic}")
-        label = re.sub(r"(first|mean)\(", "summary(", label)
+        label = re.sub(r"(first|mean)\(", r"summary \1(", label)
         found[" ".join(sorted(set(re.findall(r"\w+", label))))].append(value)
     return {words: sorted(values) for words, values in found.items()}
+
+
+def without_summaries(checks):
+    """With no time, the rows' order decides whether a level meets a first value or a mean."""
+    return {words: values for words, values in checks.items() if "summary" not in words.split()}
 
 
 @cache
@@ -99,13 +102,14 @@ def test_the_same_checks_run_and_give_the_same_p_values(name, change):
     plain, changed = (
         by_check(report_of(name, it), "p_corrected") for it in (PLAIN, CHANGES[change])
     )
+    if change == "shuffled":
+        plain, changed = (without_summaries(checks) for checks in (plain, changed))
     assert set(changed) == set(plain)
     assert unrandomised_checks(name)
     different = {
         words: (plain[words], changed[words])
-        for words in unrandomised_checks(name)
-        if not (change == "shuffled" and "summary" in words.split())
-        and not np.allclose(changed[words], plain[words], rtol=1e-3, atol=0, equal_nan=True)
+        for words in unrandomised_checks(name) & set(plain)
+        if not np.allclose(changed[words], plain[words], rtol=1e-3, atol=0, equal_nan=True)
     }
     assert not different
 

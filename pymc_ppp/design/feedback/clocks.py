@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.design import Design
+from pymc_ppp.design.design import Design, divide_alike
 from pymc_ppp.design.feedback.leads import Timeline
 from pymc_ppp.design.feedback.panel import Panel
 from pymc_ppp.engine.response import Response
@@ -24,7 +24,15 @@ def candidate_clocks(design: Design, response: Response) -> list[Array]:
     stored = (*data.coords.values(), *response.fit.constants.data_vars.values())
     along_rows = (x for x in stored if x.shape == data.shape and x.name not in data.dims)
     unused = (x.values.ravel()[present] for x in along_rows if x.dtype.kind in "iufM")
-    return [*design.covariates.values(), *unused]
+    return [*design.covariates.values(), *(x for x in unused if not _is_index(x, design))]
+
+
+def _is_index(column: Array, design: Design) -> bool:
+    """The numbers of a grouping's groups are in no order of time."""
+    if column.dtype.kind not in "iu":
+        return False
+    codes = np.unique(column, return_inverse=True)[1]
+    return any(divide_alike(codes, grouping.codes) for grouping in design.groupings.values())
 
 
 def timelines_of(panel: Panel, candidates: list[Array]) -> list[Timeline]:

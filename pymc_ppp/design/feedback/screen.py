@@ -13,9 +13,10 @@ from dataclasses import replace
 from itertools import combinations, compress
 
 import numpy as np
+from scipy import special
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.design import MOST_DUMMIES, Design, Screening, is_nested, standardised
+from pymc_ppp.design.design import MOST_DUMMIES, Design, Screening, divide_alike, standardised
 from pymc_ppp.design.feedback.clocks import candidate_clocks, timelines_of
 from pymc_ppp.design.feedback.derived import is_derived
 from pymc_ppp.design.feedback.leads import Timeline
@@ -25,8 +26,8 @@ from pymc_ppp.design.feedback.staircase import staircase_score
 from pymc_ppp.design.feedback.units import closeness_scores, dropout_score, size_scores
 from pymc_ppp.engine.response import Response
 
+WEAK_LEAD = 0.1  # a p-value; it can be generous, as it only puts a first value in a mean's place
 # Sizes of z-scores. The strong ones allow for the many columns and delays that are tried.
-WEAK_LEAD = 1.645  # p = 0.1. It only puts a group's first value in the place of its mean.
 WEAK = 2.576  # p = 0.01
 STRONG_LEAD = 5.0
 STRONG = 4.0
@@ -56,9 +57,12 @@ def screened(design: Design, response: Response, *, as_series: bool = False) -> 
     }
     responses = {name: on_rows for name, (_, on_rows) in others.items() if on_rows is not None}
     screen, clocks = _Screen(design, derived), candidate_clocks(design, response)
+    divisions = list(_divisions(design, as_series=as_series))
     for owner, y in {response.name: response.variable.values, **responses}.items():
-        for grouping, units in _divisions(design, as_series=as_series):
-            panel = Panel(design, units, y, grouping)
+        # A variable must not be explained by its own copy.
+        usable = design.without({name: "" for name in derived if derived[name] == owner})
+        for grouping, units in divisions:
+            panel = Panel(usable, units, y, grouping)
             timelines = timelines_of(panel, clocks)
             screen.look_for_feedback(panel, timelines, owner)
             if owner == response.name:
@@ -92,12 +96,8 @@ def _divisions(design: Design, *, as_series: bool) -> Iterator[tuple[str | None,
     if units is None:
         if design.time is not None or as_series:
             yield None, np.zeros(design.size, int)
-    elif not any(_divide_alike(units, codes) for codes, _ in design.groupings.values()):
+    elif not any(divide_alike(units, codes) for codes, _ in design.groupings.values()):
         yield None, units
-
-
-def _divide_alike(first: Array, second: Array) -> bool:
-    return is_nested(first, second) and is_nested(second, first)
 
 
 class _Screen:
@@ -132,6 +132,7 @@ class _Screen:
 
     def look_for_feedback(self, panel: Panel, timelines: list[Timeline], owner: str) -> None:
         names = [name for name in self.columns if self.derived.get(name) != owner]
+        weak = -special.ndtri(WEAK_LEAD / 2 / max(len(timelines), 1))
         count = max(COLUMN_VALUES // self.design.size, 1)
         for block in (names[start : start + count] for start in range(0, len(names), count)):
             table = np.array([standardised(self.columns[name]) for name in block])
@@ -140,11 +141,13 @@ class _Screen:
                 continue
             block, table = list(compress(block, varies)), table[varies]
             for timeline in timelines:
-                self._look_in_order(block, table, timeline, owner)
+                self._look_in_order(block, table, timeline, owner, weak)
             if len(panel.sizes) >= FEWEST_UNITS:
                 self._look_in_any_order(block, table, panel, owner)
 
-    def _look_in_order(self, names: list[str], table: Array, line: Timeline, owner: str) -> None:
+    def _look_in_order(
+        self, names: list[str], table: Array, line: Timeline, owner: str, weak: float
+    ) -> None:
         leads = line.leads(table)
         later, earlier = leads.later, leads.earlier
         if self.design.time is None and line.panel.name:  # a unit's rows may run backwards
@@ -156,7 +159,7 @@ class _Screen:
             signs = np.maximum(leads.next, line.rise_scores(table))
             for name, column, sign in zip(names, table, signs, strict=True):
                 key = self._key(line.panel, name)
-                if sign > self.strongest.get(key, WEAK_LEAD) and not line.is_set_by(column):
+                if sign > self.strongest.get(key, weak) and not line.is_set_by(column):
                     self.clocks[key], self.strongest[key] = line.clock, sign
 
     def _look_in_any_order(self, names: list[str], table: Array, panel: Panel, owner: str) -> None:

@@ -21,8 +21,8 @@ def staircase_score(x: Array, y: Array, units: Array) -> float:
     known = np.isfinite(x) & np.isfinite(y) & sampled
     if not known.any():
         return 0.0
-    y, units = y[known], np.unique(units[known], return_inverse=True)[1]
-    rungs = _rungs(x[known], units)
+    x, y, units = x[known], y[known], np.unique(units[known], return_inverse=True)[1]
+    rungs = _rungs(x, units)
     if rungs is None:
         return 0.0
     shuffled = np.empty(len(y))
@@ -32,8 +32,9 @@ def staircase_score(x: Array, y: Array, units: Array) -> float:
     rules = [(cut, sign * a, -sign * b) for cut in cuts for a, b in RULES for sign in (1, -1)]
 
     def misses(responses: Array, cut: float, above: int, below: int) -> int:
-        nexts = rungs + np.where(responses > cut, above, below)
-        return mismatches(rungs, nexts.clip(min=0), units)
+        steps = np.where(responses > cut, above, below)
+        is_blocked = np.where(steps > 0, x == x.max(), x == x.min())  # by a ceiling or a floor
+        return mismatches(rungs, (rungs + steps * ~is_blocked).clip(min=0), units)
 
     best = min(rules, key=lambda rule: misses(y, *rule))
     return excess_score(misses(y, *best), misses(shuffled, *best))

@@ -14,7 +14,7 @@ from pymc_ppp.models.pymc.alignment import Alignment
 from pymc_ppp.models.pymc.data import ModelData
 from pymc_ppp.models.pymc.graph.conditional import condition, naming_failures
 from pymc_ppp.models.pymc.premises import data_caveats, is_bound_from_data, model_caveats, uses
-from pymc_ppp.models.pymc.provenance import strangers_caveat
+from pymc_ppp.models.pymc.provenance import provenance_caveats
 from pymc_ppp.models.pymc.structure.groupings import find_groupings
 from pymc_ppp.models.pymc.structure.levels import effect_name, read_structure
 from pymc_ppp.models.pymc.structure.predictors import distinct, find_predictors
@@ -34,7 +34,7 @@ def pymc_likelihoods(model: Any, fit: Fit, names: Sequence[str]) -> dict[str, Li
     model_data, tilts = ModelData(Alignment(model, fit)), Tilts(model)
     found = {name: _likelihood(name, model_data, tilts) for name in names}
     caveats = model_caveats(model) + tilts.caveats(fit.is_prior)
-    caveats += strangers_caveat(model, fit, model_data.alignment)
+    caveats += provenance_caveats(model, fit, model_data.alignment)
     return {name: replace(own, caveats=caveats + own.caveats) for name, own in found.items()}
 
 

@@ -39,7 +39,7 @@ MOST_IN_PYTHON = 10_000  # values, which PyTensor's Python mode may visit one by
 MOST_SPLITS = 64  # of the variables among step methods; that is all of them for 6 variables
 
 
-def strangers_caveat(model: Any, fit: Fit, alignment: Alignment) -> tuple[Caveat, ...]:
+def provenance_caveats(model: Any, fit: Fit, alignment: Alignment) -> tuple[Caveat, ...]:
     """Refuse a posterior that another model made; if it only may have, give a caveat."""
     known = {*model.named_vars, *(value.name for value in model.value_vars)}
     strangers = [name for name in fit.parameters.data_vars if name not in known]

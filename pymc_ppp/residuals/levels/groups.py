@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.design import Design, is_nested
+from pymc_ppp.design.design import Design, divide_alike
 from pymc_ppp.fit.values import Observed
 from pymc_ppp.models.structure import Level
 from pymc_ppp.residuals.levels.terms import Term
@@ -25,7 +25,9 @@ class Groups:
         places[kept] = np.arange(len(kept))
         self.codes = places[term.codes]
         """Each value's group, or −1."""
-        self.names = [name for name in design.groupings if self._matches(name)]
+        self.names = [
+            name for name, (codes, _) in design.groupings.items() if divide_alike(self.codes, codes)
+        ]
         """The data's own groupings that these are the groups of."""
         self.name = next(iter(self.names), None)
         for name in self.names:  # a slope does not reach the values whose predictor is 0
@@ -33,10 +35,6 @@ class Groups:
             own, reached = np.full(len(labels) + 1, -1), (self.codes >= 0) & (codes >= 0)
             own[codes[reached]] = self.codes[reached]
             self.codes = np.where(self.codes < 0, own[codes], self.codes)
-
-    def _matches(self, name: str) -> bool:
-        codes = self.data.groupings[name].codes
-        return is_nested(self.codes, codes) and is_nested(codes, self.codes)
 
     def means(self, column: Array) -> Array:
         """Each group's mean of the entries that are known; NaN if it has none."""

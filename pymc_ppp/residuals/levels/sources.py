@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_ppp.core.entries import Entry, unchecked
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.design import Design, is_nested
+from pymc_ppp.design.design import Design, divide_alike, is_nested
 from pymc_ppp.engine.response import Predictive, Response
 from pymc_ppp.models.latent import Autoregressive
 from pymc_ppp.models.structure import Level
@@ -139,7 +139,7 @@ class _Reader:
             for term in self.terms.get(level.variable, ())
         ]
         for (first, a), (second, b) in combinations(traced, 2):
-            if first != second and is_nested(a.codes, b.codes) and is_nested(b.codes, a.codes):
+            if first != second and divide_alike(a.codes, b.codes):
                 pair = " with ".join(sorted([first, second]))
                 yield Entry("", pair, "as no check compares two levels", "the correlation of {}")
 
