@@ -1,4 +1,4 @@
-"""``python -m benchmarks.feedback [SETS]`` prints the false alarms of right longitudinal models.
+"""``python -m benchmarks.feedback [SETS]`` prints how often longitudinal models are rejected.
 
 Each fit is the one draw that made the data, which is an exact posterior draw.
 """
@@ -57,7 +57,9 @@ class Panel(NamedTuple):
     """The sd of the units' slopes. The model lacks them, so above 0 it is wrong."""
 
     def __str__(self):
-        flags = [flag for flag in ("dropout", "shuffled", "timed") if getattr(self, flag)]
+        flags = [
+            flag for flag in ("dropout", "shuffled", "timed", "varying") if getattr(self, flag)
+        ]
         return ", ".join([self.rule, self.family, f"{self.units:,} × {self.waves}", *flags])
 
     def simulate(self, rng):
@@ -134,17 +136,21 @@ UNTOLD = [
     Panel("mean of the last 7", 200, 20, slope=0.8, shuffled=True),
 ]
 
+WRONG = [
+    Panel("visit", 150, 6, dropout=True, varying=0.3),
+    Panel("visit", 150, 6, varying=0.3),
+    Panel("noisy lag", 150, 6, slope=0.2, timed=True, varying=0.3),
+]
+
 
 def main(sets):
     print("| predictor, family, units × waves | misfit |\n| --- | --- |")
-    for panels in (RIGHT, UNTOLD):
+    for panels in (RIGHT, UNTOLD, WRONG):
         rates = []
         for number, panel in enumerate(panels):
             reports = [panel.check(1000 * number + seed) for seed in range(sets)]
             rates.append(np.mean([report.verdict == "misfit" for report in reports]))
-            worst = min(reports, key=lambda report: report.p_corrected)
-            named = f"{worst.lines[0].statistic}, p = {worst.p_corrected:.1g}"
-            print(f"| {panel} | {rates[-1]:.2f} | {named} |", flush=True)
+            print(f"| {panel} | {rates[-1]:.2f} |", flush=True)
         print(f"| **mean** | **{np.mean(rates):.3f}** |")
 
 

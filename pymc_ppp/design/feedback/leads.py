@@ -71,15 +71,16 @@ class Timeline:
 
     def leads(self, columns: Array) -> Leads:
         news, squares = self._news(self.pooled(columns)), self.noise**2
-        signals = self.noise, squares - squares.mean()
-        reach = min(self.positions.max(), MOST_STEPS)
-        later, earlier = np.zeros((2, 2, max(reach, 1), len(columns)))
-        for i, signal in enumerate(signals):
-            for gap in range(1, reach + 1):
-                same_unit = self.positions[gap:] >= gap
-                later[i, gap - 1] = score(signal[:-gap] * same_unit, news[:, gap:])
-                earlier[i, gap - 1] = score(signal[gap:] * same_unit, news[:, :-gap])
-        later, earlier = np.abs(later), np.abs(earlier)
+        signals = np.array([self.noise, squares - squares.mean()])
+        # Each z-score is scaled by its own terms, as in ``score``. Both need sums of products.
+        signals, powers = np.array([signals, signals**2]), np.array([news, news**2])
+        reach = max(min(self.positions.max(), MOST_STEPS), 1)
+        sums = np.zeros((2, reach, 2, 2, len(columns)))  # by side, gap, power, signal and column
+        for gap in range(1, reach + 1):
+            same_unit = self.positions[gap:] >= gap
+            sums[0, gap - 1] = (signals[..., :-gap] * same_unit) @ powers[..., gap:].mT
+            sums[1, gap - 1] = (signals[..., gap:] * same_unit) @ powers[..., :-gap].mT
+        later, earlier = np.abs(sums[:, :, 0]) / np.sqrt(sums[:, :, 1] + TINY)
         largest = later.max(axis=(0, 1)), earlier.max(axis=(0, 1))
         return Leads(later[0, 0], *largest, self._partial_correlations(news))
 
