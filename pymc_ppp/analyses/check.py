@@ -99,9 +99,7 @@ def check(
         battery = Battery.of(responses, declared, alpha, var_names, filter_vars)
         scores = (score_fitted if new_data is None else score_held_out)(battery, settings, alpha)
         caveats = caveats_of(responses, replicated=battery.counted) + battery.caveats
-        notes, facts = (
-            tuple(notes_of(responses, var_names, refusals=False)),
-            held_out_facts(responses),
-        )
+        notes = tuple(notes_of(responses, var_names, refusals=False))
+        facts = held_out_facts(responses)
         checks = PValues(scores.variables, False, "mid", "arbitrary", caveats, notes, *facts)
         return report_of(battery, scores, checks, alpha, settings.seed)

@@ -1,4 +1,4 @@
-"""Which checks run, and each one's share of α. The response can only withhold a check."""
+"""Which checks run, each one's share of α, and the ledger of what they leave."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -80,9 +80,7 @@ class Battery:
                 text = f"the replicates may be drawn given a lag of {response.name!r}"
                 caveats.append(Caveat("data", "unproven", text))
             elif design.feedback or design.dropout:
-                text = (
-                    f"large-sample laws hold for {response.name!r}, whose design follows its values"
-                )
+                text = f"large-sample laws hold under the feedback or dropout in {response.name!r}"
                 caveats.append(Caveat("data", "assumed", text))
         return tuple(caveats)
 

@@ -255,18 +255,6 @@ class CrossedMeans(OneSided):
         return 0.8 if len(self._pattern.ranks) else 0
 
     @property
-    def _cells(self) -> tuple[Array, Array]:
-        """Each value's cell, and one value of each cell. A missing label is a group of its own."""
-
-        def build() -> tuple[Array, Array]:
-            first, second = (self.source.design.groupings[name] for name in self.pair)
-            keys = (first.codes + 1).astype(np.int64) * (len(second.labels) + 1) + second.codes
-            _, members, cells = np.unique(keys, return_index=True, return_inverse=True)
-            return cells, members
-
-        return self.source.design.derived(("cells of", self.pair), build)
-
-    @property
     def _pattern(self) -> CellPattern:
         design = self.source.design
 
@@ -277,7 +265,7 @@ class CrossedMeans(OneSided):
             count = len(smaller.labels) if len(smaller.labels) <= MOST_DUMMIES else 0
             dummies = [smaller.codes == code for code in range(count)]
             span = Span(design.size, [*design.span_with(None).basis, *dummies], larger.codes)
-            return CellPattern(span, self._cells[0])
+            return CellPattern(span, design.crossed_cells(*self.pair)[0])
 
         return design.derived(("interaction of", self.pair), build)
 
@@ -285,7 +273,8 @@ class CrossedMeans(OneSided):
         return variance_analysis(self._pattern, residuals.removed(self._pattern.span))
 
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
-        (first, second), (cells, members), pattern = self.pair, self._cells, self._pattern
+        (first, second), pattern = self.pair, self._pattern
+        cells, members = self.source.design.crossed_cells(first, second)
         names = [_labels(self.source.design.groupings[name], members) for name in self.pair]
         grouping = Grouping(cells, np.array([f"{a}, {b}" for a, b in zip(*names, strict=True)]))
         removed = residuals.removed(pattern.span)

@@ -120,6 +120,17 @@ class Design:
             ("crossed", first, second), lambda: not (is_nested(a, b) or is_nested(b, a))
         )
 
+    def crossed_cells(self, first: str, second: str) -> tuple[Array, Array]:
+        """Each value's cell in two groupings, and one value of each cell. No label is one too."""
+
+        def build() -> tuple[Array, Array]:
+            (rows, _), (columns, labels) = self.groupings[first], self.groupings[second]
+            keys = (rows + 1).astype(np.int64) * (len(labels) + 1) + columns
+            _, members, cells = np.unique(keys, return_index=True, return_inverse=True)
+            return cells, members
+
+        return self.derived(("cells of", first, second), build)
+
     def larger_first(self, *groupings: str) -> list[str]:
         """The groupings by their numbers of groups, and then by name."""
         return sorted(groupings, key=lambda name: (-len(self.groupings[name].labels), name))

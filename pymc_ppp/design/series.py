@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from pymc_ppp.core.entries import Entry
 from pymc_ppp.core.tails import Array
@@ -24,8 +25,24 @@ def series_of(response: Response, order: Any, design: Design, by: str | None) ->
         return None
     time = _time(response, order)
     if by is not None:
-        return replace(time, units=design.groupings[by].codes)
-    return replace(time, units=_units(response, time, design)) if _repeats(time) else time
+        units: Array | None = design.groupings[by].codes
+    else:
+        units = _units(response, time, design) if _repeats(time) else None
+    if units is None:
+        return time
+    return replace(time, units=_shuffled(units, time, response.variable.values))
+
+
+def _shuffled(units: Array, time: Time, y: Array) -> Array:
+    """The checks of time lay the units' series end to end, and their labels must not set the order.
+
+    So the units are ranked by their responses, and then shuffled, which leaves no trace of those.
+    """
+    keys = np.sqrt(scipy.stats.rankdata(y) + 1) * np.log(time.codes + 3)  # sums of these seldom tie
+    totals = np.bincount(units + 1, keys)[1:].round(8)
+    codes = np.full(len(totals) + 1, -1)
+    codes[np.argsort(totals)] = np.random.default_rng(0).permutation(len(totals))
+    return codes[units]
 
 
 def unseen_in_time(response: Response, order: Any, design: Design) -> Iterator[Entry]:

@@ -50,6 +50,15 @@ def test_every_kind_of_check_answers_a_question_of_the_ledger():
     assert set(QUESTIONS) <= asked
 
 
+def test_a_variable_that_feeds_no_data_is_named():
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Normal("next", mu)
+        pm.Normal("y", mu, observed=np.random.default_rng(0).normal(size=20))
+    report = ppp.check(exact_fit(mu=0, next=0), model=model)
+    assert "next, as it feeds no observed variable" in report.unexamined
+
+
 def crossed(rng, sizes, repeats):
     first, second = np.indices(sizes).reshape(2, -1).repeat(repeats, axis=1)
     return {"a": first, "b": second}, rng.normal(size=sizes)[first, second]

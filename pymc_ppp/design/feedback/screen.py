@@ -36,6 +36,8 @@ DETERMINED = 0.75  # effects that follow a fixed column give a partial correlati
 FEWEST_UNITS = 8  # with fewer, the units' means and sizes can show nothing, and can mislead nothing
 COLUMN_VALUES = 2**20  # the columns are screened in blocks of so many values, to bound the memory
 MOST_CROSSED = 3  # groupings, the largest, whose cells may be units too
+FEWEST_IN_CELL = 1.5  # rows on average, for cells to have any history
+MOST_OTHERS = 3  # observed variables; trying every pair would take the square of their number
 TIME = "time"
 
 
@@ -55,7 +57,8 @@ def screened(design: Design, response: Response, *, as_series: bool = False) -> 
         for other, (source, on_rows) in others.items()
         if is_derived(x, source, on_rows, groupings)
     }
-    responses = {name: on_rows for name, (_, on_rows) in others.items() if on_rows is not None}
+    beside = {name: on_rows for name, (_, on_rows) in others.items() if on_rows is not None}
+    responses = {name: beside[name] for name in _likeliest_sources(design, beside)}
     screen, clocks = _Screen(design, derived), candidate_clocks(design, response)
     divisions = list(_divisions(design, as_series=as_series))
     for owner, y in {response.name: response.variable.values, **responses}.items():
@@ -64,7 +67,7 @@ def screened(design: Design, response: Response, *, as_series: bool = False) -> 
         for grouping, units in divisions:
             panel = Panel(usable, units, y, grouping)
             timelines = timelines_of(panel, clocks)
-            screen.look_for_feedback(panel, timelines, owner)
+            screen.look_for_feedback(panel, timelines, owner, is_own=owner == response.name)
             if owner == response.name:
                 screen.look_for_dropout(panel, timelines)
     return screen.marked_design()
@@ -80,17 +83,32 @@ def _other_variables(response: Response) -> dict[str, tuple[Array, Array | None]
     return others
 
 
+def _likeliest_sources(design: Design, variables: Mapping[str, Array]) -> list[str]:
+    """The few other variables whose units' means go most closely with those of some covariate."""
+    if len(variables) <= MOST_OTHERS or not design.covariates:
+        return list(variables)[:MOST_OTHERS]
+    largest = design.larger_first(*design.groupings)[:1]
+    units = design.groupings[largest[0]].codes if largest else np.arange(design.size)
+    panels = {name: Panel(design, units, y) for name, y in variables.items()}
+    means = next(iter(panels.values())).means(
+        np.array(list(map(design.standardised, design.covariates)))
+    )
+    scores = {
+        name: correlation_scores(means, panel.means(panel.y[None])[0]).max()
+        for name, panel in panels.items()
+    }
+    return sorted(scores, key=scores.__getitem__, reverse=True)[:MOST_OTHERS]
+
+
 def _divisions(design: Design, *, as_series: bool) -> Iterator[tuple[str | None, Array]]:
     """Each division of the rows into units that may have a history, with its name if it has one."""
     for name, (codes, labels) in design.groupings.items():
         if 1 < len(labels) < design.size:
             yield name, codes
     for first, second in combinations(design.larger_first(*design.groupings)[:MOST_CROSSED], 2):
-        (a, _), (b, labels) = design.groupings[first], design.groupings[second]
-        keys = a.astype(np.int64) * (len(labels) + 1) + b
         if design.are_crossed(first, second):  # each pupil may have a history with each item
-            found, cells = np.unique(keys, return_inverse=True)
-            if 3 * len(found) <= 2 * design.size:
+            cells, members = design.crossed_cells(first, second)
+            if FEWEST_IN_CELL * len(members) <= design.size:
                 yield f"{first}:{second}", cells
     units = None if design.time is None else design.time.units
     if units is None:
@@ -130,9 +148,11 @@ class _Screen:
             self.dropout |= {name for name in self.design.groupings if name == panel.name}
             self.counts_down |= self.design.time is not None and timelines[0].counts_down
 
-    def look_for_feedback(self, panel: Panel, timelines: list[Timeline], owner: str) -> None:
+    def look_for_feedback(
+        self, panel: Panel, timelines: list[Timeline], owner: str, *, is_own: bool
+    ) -> None:
         names = [name for name in self.columns if self.derived.get(name) != owner]
-        weak = -special.ndtri(WEAK_LEAD / 2 / max(len(timelines), 1))
+        weak = -special.ndtri(WEAK_LEAD / 2 / max(len(timelines), 1)) if is_own else WEAK
         count = max(COLUMN_VALUES // self.design.size, 1)
         for block in (names[start : start + count] for start in range(0, len(names), count)):
             table = np.array([standardised(self.columns[name]) for name in block])
@@ -195,11 +215,7 @@ class _Screen:
         clocks = self.clocks
         if self.counts_down:
             left_out[TIME] = "as it runs back from each unit's end, which its responses decided"
-            reasons |= {
-                x: "as no group has a fixed first row"
-                for x in design.covariates
-                if x not in reasons
-            }
+            reasons = dict.fromkeys(design.covariates, "as no group has a fixed start") | reasons
             design = replace(design, time=None)
         elif design.time is not None:
             clocks = {(None, name): design.time.codes for name in design.covariates}

@@ -3,12 +3,13 @@
 import numpy as np
 
 from pymc_ppp.core.tails import Array
-from pymc_ppp.design.feedback.matching import MOST_LEVELS, NUDGES, excess_score, mismatches
+from pymc_ppp.design.feedback.matching import MOST_LEVELS, excess_score, mismatches
 
 # A step down and a step up, in the lattice's spacing: the plain rule, and the weighted ones.
 RULES = [(1, 1), (1, 2), (2, 1), (1, 3), (3, 1)]
-SAMPLED_ROWS = 2000
-FEWEST_RUNGS = 3
+CUTS = np.linspace(0.025, 0.975, 21)  # the quantiles of the response from which it may step down
+SAMPLED_ROWS = 2000  # enough for a staircase to be certain, and each rule is tried on them all
+FEWEST_RUNGS = 3  # a column with two values is matched as a lag
 OFF_LATTICE = 0.01  # of the spacing
 
 
@@ -28,7 +29,7 @@ def staircase_score(x: Array, y: Array, units: Array) -> float:
     shuffled = np.empty(len(y))
     order = np.lexsort([np.random.default_rng(0).random(len(y)), rungs])
     shuffled[order] = y[np.lexsort([y, rungs])]
-    cuts = np.unique(np.quantile(y, 0.5 + 1.9 * NUDGES, method="lower"))
+    cuts = np.unique(np.quantile(y, CUTS, method="lower"))
     rules = [(cut, sign * a, -sign * b) for cut in cuts for a, b in RULES for sign in (1, -1)]
 
     def misses(responses: Array, cut: float, above: int, below: int) -> int:
@@ -54,7 +55,7 @@ def _rungs(x: Array, units: Array) -> Array | None:
     rungs = 1 + rungs.round().astype(int)
     visited = len(np.unique(units * (MOST_LEVELS + 2) + rungs))
     # A staircase stays near each unit's own threshold, where a fixed design visits all its levels.
-    wanders = np.var((np.bincount(units, x) / np.bincount(units))[units]) > 2 * x.var() * len(
-        lowest
-    ) / len(x)
-    return rungs if wanders and len(x) - visited >= len(lowest) else None
+    means = np.bincount(units, x) / np.bincount(units)
+    by_chance = x.var() * len(means) / len(x)
+    comes_back = len(x) - visited >= len(means)
+    return rungs if comes_back and means[units].var() > 2 * by_chance else None

@@ -6,6 +6,7 @@ from scipy import special, stats
 from pymc_ppp.core.tails import TINY, Array
 from pymc_ppp.design.feedback.panel import Panel, correlation_scores, score
 
+GLANCE = 1000  # values, which show whether a response is binary
 RELEVANT = 2.0  # the z-score from which a column's means have a bearing on the response's
 
 
@@ -13,8 +14,19 @@ def closeness_scores(panel: Panel, columns: Array) -> Array:
     """How much better the units' means of each column predict their responses than noise allows.
 
     If a column is fixed, the rows' noise stays in the units' mean responses. A moving average or a
-    staircase takes that noise up. These are the z-scores of an F ratio that is too small.
+    staircase takes that noise up. These are the z-scores of an F ratio that is too small. A
+    positive response is tried on the log scale too, as such columns are often made on it.
     """
+    scores = _closeness(panel, columns)
+    values = panel.values[np.isfinite(panel.values)]
+    if values.min(initial=0) >= 0 and len(np.unique(values[:GLANCE])) > 2:
+        logs = np.log(panel.values) if values.min() > 0 else np.log1p(panel.values)
+        logged = Panel(panel.design, panel.units, logs)
+        scores = np.maximum(scores, _closeness(logged, columns))
+    return scores
+
+
+def _closeness(panel: Panel, columns: Array) -> Array:
     y, design, count = panel.adjusted[None], panel.design, len(panel.sizes)
     noise, basis = panel.noise, design.span_with(None).basis
     slopes = np.linalg.lstsq(panel.within(basis).T, panel.within(y)[0], rcond=1e-9)[0]

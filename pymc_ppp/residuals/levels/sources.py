@@ -20,6 +20,7 @@ from pymc_ppp.residuals.levels.design import level_design
 from pymc_ppp.residuals.levels.groups import Groups
 from pymc_ppp.residuals.levels.hierarchy import Hierarchy, inputs_of
 from pymc_ppp.residuals.levels.integrated import integrated_sources
+from pymc_ppp.residuals.levels.reach import Reach
 from pymc_ppp.residuals.levels.rotation import Rotator, rotated_residuals
 from pymc_ppp.residuals.levels.series import Series
 from pymc_ppp.residuals.levels.terms import FEWEST_GROUPS, Term, terms_of
@@ -101,31 +102,24 @@ class _Reader:
         self.priors = {name: hierarchy.prior(probe, name) for name in self.terms}
         self.rotator = Rotator(hierarchy, list(members))
         # Weights must not depend on the effects, as they would through an unread child.
-        self.closed = all(set(level.children) <= set(self.terms) for level in traced)
-        self.rotated = [
-            term
-            for terms in self.terms.values()
-            for term in terms
-            if term.moves != "density" and all(self._rotates(*own) for own in self._reached(term))
-        ]
+        closed = all(set(level.children) <= set(self.terms) for level in traced)
+        every = (term for terms in self.terms.values() for term in terms)
+        self.rotated = [term for term in every if self._can_rotate(term, closed=closed)]
 
-    def _reached(self, term: Term) -> Iterator[tuple[Term, Response, Design]]:
-        """Each variable that a term reaches, with the term cut down to that variable's values."""
+    def _reached(self, term: Term) -> Iterator[Reach]:
         start = 0
         for response, design in zip(self.responses, self.designs, strict=True):
-            own, start = slice(start, start + design.size), start + design.size
-            if (term.codes[own] >= 0).any():
-                yield (
-                    replace(term, codes=term.codes[own], changes=term.changes[own]),
-                    response,
-                    design,
-                )
+            rows, start = slice(start, start + design.size), start + design.size
+            own = replace(term, codes=term.codes[rows], changes=term.changes[rows])
+            if (own.codes >= 0).any():
+                yield Reach(own, response, design)
 
-    def _rotates(self, term: Term, response: Response, design: Design) -> bool:
-        """Whether the weights of a rotation against this variable would hold no data."""
-        if any(is_nested(design.groupings[name].codes, term.codes) for name in design.dropout):
-            return False  # the weights count each group's rows
-        return _is_even(term, response) or (self.closed and _is_designed(response, design))
+    def _can_rotate(self, term: Term, *, closed: bool) -> bool:
+        """Whether the weights would hold no data, in every variable that the term reaches."""
+        return term.moves != "density" and all(
+            not reach.has_dropout and (reach.is_even or (closed and reach.is_designed))
+            for reach in self._reached(term)
+        )
 
     def all_sources(self) -> Iterator[Source | Entry]:
         for level in self.levels:
@@ -133,10 +127,13 @@ class _Reader:
                 yield unchecked(level.name, "as its effects do not each have values of their own")
             for term in self.terms.get(level.variable, ()):
                 yield from self._sources(level, term)
+        yield from self._correlations()
+
+    def _correlations(self) -> Iterator[Entry]:
+        """Two levels on the same groups may go together, where the model takes them not to."""
+        names = {level.variable: level.name for level in self.levels}
         traced = [
-            (level.name, term)
-            for level in self.levels
-            for term in self.terms.get(level.variable, ())
+            (names[variable], term) for variable in self.terms for term in self.terms[variable]
         ]
         for (first, a), (second, b) in combinations(traced, 2):
             if first != second and divide_alike(a.codes, b.codes):
@@ -166,8 +163,8 @@ class _Reader:
             question = f"{idle:,} of the effects of {{}}"
             yield unchecked(level.name, "as no data reach them", question)
         reached = list(self._reached(term))
-        conditioned = any(own.likelihood and own.likelihood.conditioned for _, own, _ in reached)
-        is_normal = all(own.likelihood and own.likelihood.normal for _, own, _ in reached)
+        conditioned = any(reach.likelihood.conditioned for reach in reached)
+        is_normal = all(reach.likelihood.normal for reach in reached)
         groups, part = Groups(level, term, kept, self.design), _column_label(level, term)
         observed = groups.observed()
         labels = observed.data.get_index(observed.data.dims[0])
@@ -189,53 +186,26 @@ class _Reader:
             quantile=0.75 if is_normal and term in self.rotated else 0.5,
             width=(4 + 2 * len(self.rotated)) * -(-self.design.size // self.designs[0].size),
         )
-        if not level.children:
-            yield from self._integrated(level, term, reached)
+        if not level.children and any(reach.has_effect_for_each_count for reach in reached):
+            yield from self._integrated(level, reached)
 
-    def _integrated(
-        self, level: Level, term: Term, reached: list[tuple[Term, Response, Design]]
-    ) -> Iterator[Source | Entry]:
-        """For counts that each have an effect to themselves."""
-        for own, response, design in reached:
-            is_count = response.likelihood is not None and response.likelihood.kind == "count"
-            if (
-                not is_count
-                or term.is_series
-                or len(np.unique(own.codes.clip(min=0))) < design.size
-            ):
-                continue
-            if (
-                len(reached) == 1
-                and response is self.responses[0]
-                and _is_designed(response, design)
-            ):
-                prior, hierarchy = self.priors[level.variable], self.rotator.hierarchy
-                yield from integrated_sources(response, level, own, prior, hierarchy, self.inputs)
-            else:
-                reason = "as other responses shape the law of those counts"
-                yield unchecked(level.name, reason, "the zeros with {} integrated out")
+    def _integrated(self, level: Level, reached: list[Reach]) -> Iterator[Source | Entry]:
+        """An effect can be integrated out of one count only if it reaches nothing else."""
+        reach, *others = reached
+        if others or reach.response is not self.responses[0] or not reach.is_designed:
+            reason = "as other responses shape the law of those counts"
+            yield unchecked(level.name, reason, "the zeros with {} integrated out")
+            return
+        prior, hierarchy = self.priors[level.variable], self.rotator.hierarchy
+        yield from integrated_sources(
+            reach.response, level, reach.term, prior, hierarchy, self.inputs
+        )
 
     def _residuals(self, term: Term, kept: Array, held: int) -> Callable[[Predictive], Residuals]:
         finer = self._finer(term)
         if finer is None or not term.is_series:
             return partial(rotated_residuals, self.rotator, term, finer, kept)
         return Series(self.rotator, term, finer, kept - held * (kept // term.cells.shape[-1] + 1))
-
-
-def _is_designed(response: Response, design: Design) -> bool:
-    """Whether no data shape the law, so that none can enter the weights."""
-    likelihood = response.likelihood
-    assert likelihood is not None
-    fed = design.lagged or design.screening.derived or likelihood.conditioned
-    return not (fed or likelihood.bounds_from_data)
-
-
-def _is_even(term: Term, response: Response) -> bool:
-    """Whether it shifts all of its Normal values alike, so that its weights hold no data."""
-    if not (response.likelihood and response.likelihood.normal) or term.moves != "location":
-        return False
-    changes, variance = term.changes[term.codes >= 0], response.probe(1).law.moments()[1]
-    return variance.size == 1 and np.allclose(changes, changes[0], rtol=1e-6, atol=0)
 
 
 def _column_label(level: Level, term: Term) -> str | None:

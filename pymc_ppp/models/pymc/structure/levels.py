@@ -51,7 +51,14 @@ def read_structure(response: Variable, model_data: ModelData, tilts: Tilts) -> S
                 levels.append(found)
             else:
                 priors.append(found)
-    unread |= {potential.name: "it is a Potential" for potential in model_data.model.potentials}
+    model = model_data.model
+    idle = set(model.free_RVs) - set(ancestors(model.observed_RVs))
+    unread |= {
+        rv.name: "it feeds no observed variable"
+        for rv in model.free_RVs
+        if rv in idle and not is_imputed(rv)
+    }
+    unread |= {potential.name: "it is a Potential" for potential in model.potentials}
     return Structure(tuple(levels), tuple(priors), unread)
 
 
