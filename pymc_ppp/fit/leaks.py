@@ -65,7 +65,9 @@ def _agreement(x: Array, y: Array, tolerance: float, fewest: int = FEWEST) -> fl
         if np.count_nonzero(both) >= fewest + 3 * (len(np.unique(np.abs(dy[both]))) < 3):
             slopes, sizes = np.sort([dx[both] / dy[both], np.abs(dx[both])])
             error = np.abs(dx - slopes[len(slopes) // 2] * dy)
-            best = max(best, float(np.mean(error <= tolerance * sizes[len(sizes) // 2])))
+            agrees = error <= tolerance * sizes[len(sizes) // 2]
+            # Where x mostly stands still, a slope near 0 would agree with any response.
+            best = max(best, float(min(agrees.mean(), agrees[dx != 0].mean())))
     return best
 
 

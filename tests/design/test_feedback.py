@@ -114,9 +114,17 @@ def test_the_test_of_pairs_matches_a_plain_loop():
 
 def test_a_withheld_check_does_not_pass_on_its_share():
     report = Panel("visit", 150, 6, dropout=True).check(0)
-    assert any(text.startswith("mean(x) in u, as x goes with") for text in report.unexamined)
+    assert any(text.startswith("mean(x) in u, as it goes with") for text in report.unexamined)
     assert not any("mean(x)" in label for label in labels(report, "u"))
     assert 0.8 < sum(line.share for line in report.lines) < 0.99
+
+
+def test_under_dropout_a_level_meets_no_means_of_a_fixed_predictor():
+    """The means of the units that left early vary most, and those have the highest effects."""
+    report = Panel("fixed", 5000, 6, dropout=True, shuffled=True).check(1)
+    assert not any("mean(x)" in label for label in labels(report, "u"))
+    timed = Panel("fixed", 300, 6, dropout=True, timed=True).check(1)
+    assert "curvature[first(x)]" in labels(timed, "u")
 
 
 def test_a_clock_that_runs_back_from_dropout_is_not_time():

@@ -199,7 +199,7 @@ class _Screen:
             elif max(lag, stairs) >= POSSIBLE or closeness[i] > WEAK:
                 self.doubts[key] = f"as {name} may depend on earlier values of {owner}"
             elif by_size[i] > WEAK:
-                self.doubts[key] = f"as {name} goes with the groups' sizes, as under dropout"
+                self.doubts[key] = "as it goes with the groups' sizes, which dropout could cause"
 
     def _key(self, panel: Panel, name: str) -> tuple[str | None, str]:
         """A sign in the cells of two groupings is taken to hold for every grouping."""

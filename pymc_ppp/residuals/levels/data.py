@@ -68,6 +68,7 @@ def stacked(designs: Sequence[Design]) -> Design:
         frozenset().union(*(design.modelled for design in designs)),
         time=_stacked_time([design.time for design in designs], sizes),
         space=np.hstack(places) if len(places) == len(designs) else None,
+        dropout=frozenset().union(*(design.dropout for design in designs)),
         screening=Screening(
             {name: reason for own in screenings for name, reason in own.tainted.items()},
             {key: reason for own in screenings for key, reason in own.doubts.items()},

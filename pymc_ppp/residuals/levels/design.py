@@ -76,6 +76,8 @@ def _summaries(groups: Groups) -> Iterator[_Summary]:
         keys = [(grouping, name) for grouping in (None, *finer)]
         doubt = doubt or next((screening.doubts[x] for x in keys if x in screening.doubts), "")
         clock = next((screening.clocks[x] for x in keys if x in screening.clocks), None)
+        if clock is None:  # the means of smaller groups vary more, whatever the covariate
+            doubt = doubt or data.dropout_reason(*finer)
         firsts = means if doubt or clock is None else groups.firsts(column, clock)
         if np.array_equal(firsts, means, equal_nan=True):
             yield _Summary(name, f"mean({name})", means, doubt)
