@@ -96,6 +96,26 @@ class Design:
             left_out={**self.left_out, **reasons},
         )
 
+    def renamed(self, names: Mapping[str, str]) -> "Design":
+        """With these covariates under new names."""
+
+        def new(name: str) -> str:
+            return names.get(name, name)
+
+        signs = self.screening
+        return replace(
+            self,
+            covariates={new(name): column for name, column in self.covariates.items()},
+            modelled=frozenset(map(new, self.modelled)),
+            feedback=frozenset(map(new, self.feedback)),
+            screening=replace(
+                signs,
+                tainted={new(name): reason for name, reason in signs.tainted.items()},
+                doubts={(unit, new(name)): why for (unit, name), why in signs.doubts.items()},
+                clocks={(unit, new(name)): times for (unit, name), times in signs.clocks.items()},
+            ),
+        )
+
     def without_dropout(self) -> "Design":
         """For replicates, which keep the data's rows, and so cannot show what dropout does."""
         return self.without({name: self.dropout_reason(name) for name in self.dropout})

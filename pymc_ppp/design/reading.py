@@ -24,10 +24,18 @@ def design_of(response: Response, declared: Declared, *, as_series: bool = False
 
     ``as_series`` is as in ``screened``.
     """
-    design = without_leaks(with_declared(_of_model(response), declared, response), response)
+    design = with_declared(_of_model(response), declared, response)
     if response.likelihood is None:
-        return screened_for_replicates(design, response)
-    return screened(design, response, as_series=as_series)
+        return screened_for_replicates(without_leaks(design, response), response)
+    offsets = {
+        name: response.flattened(column).astype(float)
+        for name, column in response.likelihood.offsets.items()
+        if name not in design.covariates
+    }
+    modelled = design.modelled.union(offsets)
+    design = replace(design, covariates={**design.covariates, **offsets}, modelled=modelled)
+    design = screened(without_leaks(design, response), response, as_series=as_series)
+    return design.without({name: design.left_out[name] for name in offsets})
 
 
 def with_feedback(response: R) -> R:
@@ -36,7 +44,9 @@ def with_feedback(response: R) -> R:
     Replicates hold such a predictor at its observed values, just as they do a lag.
     """
     likelihood = response.likelihood
-    if likelihood is None or response.lags or not (likelihood.predictors or likelihood.groupings):
+    if likelihood is None or response.lags:
+        return response
+    if not (likelihood.predictors or likelihood.groupings or likelihood.unread):
         return response
     design = design_of(response, Declared(), as_series=True)
     following = design.screening.following

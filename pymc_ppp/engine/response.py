@@ -134,7 +134,7 @@ class Response:
     def given_columns(self) -> Iterator[tuple[str, Array]]:
         """What the replicates are drawn given: the predictors; or with no model, the fit's data."""
         if self.likelihood is not None:
-            predictors = self.likelihood.predictors.items()
+            predictors = {**self.likelihood.predictors, **self.likelihood.offsets}.items()
             yield from ((name, self.flattened(x).astype(float)) for name, x in predictors)
             return
         data, present = self.variable.data, self.variable.present

@@ -46,12 +46,14 @@ def leak_of(column: Array, response: Array, *, exact: bool = False) -> Leak | No
 
 
 def scales(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
-    """The pair as it is, and with either on the scales that people put a positive column on."""
+    """The pair as it is, and on the scales that people put a positive column or a size on."""
     yield x, y
     if np.nanmin(y, initial=0) >= 0:
         yield from ((x, change(y)) for change in (np.log, np.log1p, np.sqrt))
     if np.nanmin(x, initial=0) >= 0:
         yield np.log(x), y
+    if np.nanmin(x, initial=0) >= 0 > np.nanmin(y, initial=0):  # as in the scale of an ARCH model
+        yield from ((size, np.abs(y)) for size in (x, np.sqrt(x)))
 
 
 def _agreement(x: Array, y: Array, tolerance: float, fewest: int = FEWEST) -> float:

@@ -266,6 +266,7 @@ def _described(likelihood: Likelihood, model: Any, rows: Any) -> Likelihood:
         predictors=distinct(columns, np.full(likelihood.shape, np.nan)),
         groupings=groupings,
         unread=terms.unread,
+        offsets={name: column[cells] for name, column in terms.offsets.items()},
         categories=tuple(map(str, response.levels)) if categorical else (),
     )
     if has_priors_from_response(model):  # one clause stands for all that the graph shows of them

@@ -26,6 +26,7 @@ class Terms:
     groupings: dict[str, Grouping] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
     """The terms that give neither, each with the reason."""
+    offsets: dict[str, Array] = field(default_factory=dict)
 
 
 def terms_of(components: list[Any], table: pd.DataFrame) -> Terms:
@@ -93,6 +94,7 @@ def _add_offset(terms: Terms, term: Any) -> None:
     """As a predictor, its slope would pass for fitted, and a wrong one would go unseen."""
     if np.ptp(np.asarray(term.data, float)) > 0:
         terms.unread[name_of(term)] = "it is an offset (pass it in covariates=)"
+        terms.offsets[name_of(term)] = np.ravel(term.data)
 
 
 def _crossed(factors: list[Any]) -> Grouping:

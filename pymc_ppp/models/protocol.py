@@ -12,6 +12,8 @@ from pymc_ppp.core.tails import Array, Tails
 from pymc_ppp.distributions.family import Kind
 from pymc_ppp.models.structure import Structure
 
+UNNAMED = "predictor "  # and a number, for a column that has no name
+
 # Why data give no predictor.
 SQUARE = "it is a square matrix, as a covariance is"
 UNMATCHED = "its values cannot be matched with the rows"
@@ -104,6 +106,8 @@ class Likelihood(Traits):
     A gap is NaN."""
     unread: Mapping[str, str] = field(default_factory=dict)
     """Data that feed the parameters and give no predictor or grouping, each with the reason."""
+    offsets: Mapping[str, Array] = field(default_factory=dict)
+    """The columns of those of them that are offsets. They may be lags, so are screened."""
     groupings: Mapping[str, Grouping] = field(default_factory=dict)
     """The groups that have parameters of their own, by the name that a user would give them."""
     structure: Callable[[], Structure] = Structure

@@ -11,13 +11,15 @@ from pymc_ppp.models.protocol import Law, Likelihood
 
 
 def law_at_draws(likelihood: Likelihood, fit: Fit, count: int) -> Law:
-    """The law at up to ``count`` draws, spread along the first chain."""
+    """The law at up to ``count`` draws, spread over all the chains, as one may be stuck."""
     if not likelihood.parameters:
         return likelihood.given({}, 1)
     draws, stored = pair(list(likelihood.parameters.values()), fit.sample_dims, None)
-    picks = np.arange(0, draws.available, max(draws.available // count, 1))[:count]
-    rows = (np.asarray(array.rows(0, picks)) for array in stored)
-    return likelihood.given(dict(zip(likelihood.parameters, rows, strict=True)), len(picks))
+    every = np.arange(0, draws.count, max(draws.count // count, 1))[:count]
+    chains, places = np.divmod(every, draws.available)
+    picks = {chain: places[chains == chain] for chain in np.unique(chains)}
+    rows = (np.concatenate([np.asarray(x.rows(*pick)) for pick in picks.items()]) for x in stored)
+    return likelihood.given(dict(zip(likelihood.parameters, rows, strict=True)), len(every))
 
 
 def data_in_law(likelihood: Likelihood, fit: Fit, name: str) -> Array:

@@ -60,8 +60,8 @@ class OutsideSupport(ValueError):
 def outside_support(name: str, family: str, values: Array) -> ValueError:
     return OutsideSupport(
         f"The data of {name!r} are outside the support of its {family} likelihood, in "
-        f"{len(values):,} places, such as {np.round(values[0], 10).tolist()}. Pass the likelihood "
-        "that was sampled, with the data in its units, and mark missing values with NaN."
+        f"{len(values):,} of their values, such as {np.round(values[0], 10).tolist()}. Pass the "
+        "likelihood that was sampled, with the data in its units, and mark gaps with NaN."
     )
 
 

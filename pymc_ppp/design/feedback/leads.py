@@ -13,6 +13,9 @@ from pymc_ppp.design.time import Time
 
 MOST_STEPS = 31  # a column may follow the response with a delay of up to a month of days
 FEWEST_PAIRS = 30  # among fewer, a correlation can be high by chance
+STRONG_LEAD = 5.0  # a z-score, which allows for the many columns and delays that are tried
+ONE_SIDED = 1.5  # a season or a missing predictor shows as much before a row as after it
+DETERMINED = 0.75  # a partial correlation that a fixed column seldom reaches
 PREDICTABLE = 1e-6  # a column whose past leaves less of its variance is a trend or a wave
 
 
@@ -21,15 +24,17 @@ class Leads(NamedTuple):
 
     next: Array
     """Of the response's noise against the column's next value."""
+    next_size: Array
+    """The same of the noise's size."""
     later: Array
     """The largest against any later value, of the noise or of its size."""
     earlier: Array
-    """The same against earlier values. Feedback shows on one side only."""
-    determined: Array
-    """Not a z-score, but the partial correlation of the response and the column's next value.
+    """The same against earlier values."""
 
-    With two rows a unit, a staircase's step is all that varies within it, so only this shows it.
-    """
+    @property
+    def is_one_sided(self) -> Array:
+        """Whether the sign is unmistakable, and on one side only, as that of feedback is."""
+        return self.later > np.maximum(STRONG_LEAD, ONE_SIDED * self.earlier)
 
 
 class Timeline:
@@ -81,18 +86,33 @@ class Timeline:
             sums[0, gap - 1] = (signals[..., :-gap] * same_unit) @ powers[..., gap:].mT
             sums[1, gap - 1] = (signals[..., gap:] * same_unit) @ powers[..., :-gap].mT
         later, earlier = np.abs(sums[:, :, 0]) / np.sqrt(sums[:, :, 1] + TINY)
-        largest = later.max(axis=(0, 1)), earlier.max(axis=(0, 1))
-        return Leads(later[0, 0], *largest, self._partial_correlations(news))
+        largest = np.array([later.max(axis=(0, 1)), earlier.max(axis=(0, 1))])
+        if self.panel.design.time is None and len(self.panel.sizes) > 1:
+            largest = np.sort(largest, axis=0)[::-1]  # a unit's rows may run backwards
+        return Leads(*later[0], *largest)
 
-    def _partial_correlations(self, news: Array) -> Array:
+    def determines(self, columns: Array) -> Array:
+        """Whether the response all but fixes each column's next value, and not its last one.
+
+        With two rows a unit, a staircase's step is all that varies within it, so only this shows
+        it. Effects that follow a fixed column go with the values on both sides alike.
+        """
+        forward = self._partial_correlations(columns)
+        if not (forward > DETERMINED).any():
+            return forward > DETERMINED
+        reversed_clock = np.where(self.clock < 0, -1, self.clock.max() - self.clock)
+        backward = Timeline(self.panel, reversed_clock)._partial_correlations(columns)
+        return (forward > DETERMINED) & (1 - backward**2 > ONE_SIDED**2 * (1 - forward**2))
+
+    def _partial_correlations(self, columns: Array) -> Array:
         """Of the response and the next news, given the model's predictors in the same step."""
         led = np.flatnonzero(self.positions[1:] > 0)
         known = self.pooled(self.panel.design.span_with(None).basis)[:, led]
         if len(led) < len(known) + FEWEST_PAIRS:
-            return np.zeros(len(news))
+            return np.zeros(len(columns))
         span = Span(len(led), known)
         (y,) = span.removed(self.pooled(self.panel.y[None])[:, led])
-        news = span.removed(news[:, led + 1])
+        news = span.removed(self._news(self.pooled(columns))[:, led + 1])
         return np.abs(news @ y) / np.sqrt(np.vecdot(news, news) * (y @ y) + TINY)
 
     def start_score(self) -> float:

@@ -54,11 +54,27 @@ def _codings(x: Array, y: Array) -> Iterator[Array]:
 
 
 def _score_of_levels(x: Array, y: Array, units: Array) -> float:
-    """A lag has the values of its unit's responses, but for one. Rows dealt at random do not."""
-    seen = mismatches(x, y, units)
-    order, sizes = np.lexsort([x, y]), np.sort(np.bincount(units))
-    dealt = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    return excess_score(seen, mismatches(x[order], y[order], dealt))
+    """A lag has the values of its unit's responses, but for one.
+
+    A column can match by following its own row's response, or by being alike in all units, as
+    before and after is. So chance is judged both by dealing the rows and by swapping the units.
+    """
+    rng, sizes = np.random.default_rng(0), np.bincount(units)
+    order = np.lexsort([x, y])
+    dealt = rng.permutation(np.repeat(np.arange(len(sizes)), np.sort(sizes)))
+    by_rows = mismatches(x[order], y[order], dealt)
+    by_units = _swapped_mismatches(x, y, units, rng)
+    return excess_score(mismatches(x, y, units), min(by_rows, by_units)) if by_units else 0.0
+
+
+def _swapped_mismatches(x: Array, y: Array, units: Array, rng: np.random.Generator) -> int:
+    """With each unit's x given to another unit of its size."""
+    sizes = np.bincount(units)
+    # Sorted by their values first, so that the units' labels make no difference.
+    ranked = np.lexsort([np.bincount(units, x), np.bincount(units, y), sizes])
+    partners = np.empty(len(sizes), int)
+    partners[ranked] = ranked[np.lexsort([rng.random(len(sizes)), sizes[ranked]])]
+    return mismatches(x[np.argsort(partners[units])], y[np.argsort(units)], np.sort(units))
 
 
 def excess_score(seen: int, by_chance: int) -> float:

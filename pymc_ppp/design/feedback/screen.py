@@ -19,6 +19,7 @@ from pymc_ppp.core.tails import Array
 from pymc_ppp.design.design import MOST_DUMMIES, Design, Screening, divide_alike, standardised
 from pymc_ppp.design.feedback.clocks import candidate_clocks, timelines_of
 from pymc_ppp.design.feedback.derived import is_derived
+from pymc_ppp.design.feedback.fitted import hidden_feedback
 from pymc_ppp.design.feedback.leads import Timeline
 from pymc_ppp.design.feedback.matching import CERTAIN, POSSIBLE, lag_score
 from pymc_ppp.design.feedback.panel import Panel, correlation_scores
@@ -27,12 +28,7 @@ from pymc_ppp.design.feedback.units import closeness_scores, dropout_score, size
 from pymc_ppp.engine.response import Response
 
 WEAK_LEAD = 0.1  # a p-value; it can be generous, as it only puts a first value in a mean's place
-# Sizes of z-scores. The strong ones allow for the many columns and delays that are tried.
-WEAK = 2.576  # p = 0.01
-STRONG_LEAD = 5.0
-STRONG = 4.0
-ONE_SIDED = 1.5  # a season or a missing predictor shows as much before a row as after it
-DETERMINED = 0.75  # effects that follow a fixed column give a partial correlation of at most √½
+WEAK, STRONG = 2.576, 4.0  # sizes of z-scores; the first has p = 0.01
 FEWEST_UNITS = 8  # with fewer, the units' means and sizes can show nothing, and can mislead nothing
 COLUMN_VALUES = 2**20  # the columns are screened in blocks of so many values, to bound the memory
 MOST_CROSSED = 3  # groupings, the largest, whose cells may be units too
@@ -70,7 +66,8 @@ def screened(design: Design, response: Response, *, as_series: bool = False) -> 
             screen.look_for_feedback(panel, timelines, owner, is_own=owner == response.name)
             if owner == response.name:
                 screen.look_for_dropout(panel, timelines)
-    return screen.marked_design()
+                screen.hidden += hidden_feedback(response, timelines)
+    return screen.marked_design(response.name)
 
 
 def _other_variables(response: Response) -> dict[str, tuple[Array, Array | None]]:
@@ -130,6 +127,7 @@ class _Screen:
         self.doubts: dict[tuple[str | None, str], str] = {}
         self.clocks: dict[tuple[str | None, str], Array] = {}
         self.strongest: dict[tuple[str | None, str], float] = {}  # the sign that chose each clock
+        self.hidden: list[str] = []  # parts with no column, some of which follow the response
         self.dropout: set[str] = set()
         self.counts_down = False
 
@@ -169,21 +167,20 @@ class _Screen:
         self, names: list[str], table: Array, line: Timeline, owner: str, weak: float
     ) -> None:
         leads = line.leads(table)
-        later, earlier = leads.later, leads.earlier
-        if self.design.time is None and line.panel.name:  # a unit's rows may run backwards
-            later, earlier = np.maximum(later, earlier), np.minimum(later, earlier)
-        is_strong = later > np.maximum(STRONG_LEAD, ONE_SIDED * earlier)
-        for name in compress(names, is_strong | (leads.determined > DETERMINED)):
+        for name in compress(names, leads.is_one_sided | line.determines(table)):
             self.feedback.setdefault(name, owner)
         if self.design.time is None and len(line.panel.sizes) >= FEWEST_UNITS:
-            signs = np.maximum(leads.next, line.rise_scores(table))
+            of_size = leads.next_size * (leads.next_size > WEAK)
+            signs = np.max([leads.next, of_size, line.rise_scores(table)], axis=0)
             for name, column, sign in zip(names, table, signs, strict=True):
                 key = self._key(line.panel, name)
                 if sign > self.strongest.get(key, weak) and not line.is_set_by(column):
                     self.clocks[key], self.strongest[key] = line.clock, sign
 
     def _look_in_any_order(self, names: list[str], table: Array, panel: Panel, owner: str) -> None:
-        follows = correlation_scores(panel.means(table).round(12), panel.means(panel.y[None])[0])
+        means = panel.means(table).round(12)
+        responses = panel.means(np.array([panel.y, standardised(np.abs(panel.values))]))
+        follows = np.maximum(*(correlation_scores(means, own) for own in responses))
         closeness, by_size = closeness_scores(panel, table), size_scores(panel, table)
         for i, name in enumerate(names):
             values = self.columns[name], panel.values, panel.units
@@ -205,9 +202,11 @@ class _Screen:
         """A sign in the cells of two groupings is taken to hold for every grouping."""
         return panel.name if panel.name in self.design.groupings else None, name
 
-    def marked_design(self) -> Design:
+    def marked_design(self, response: str) -> Design:
         """A lag is set aside, and so is a factor with feedback, whose groups were not fixed."""
         design, following = self.design, {**self.feedback, **self.lags}
+        if design.modelled.isdisjoint(following) and not design.lagged:
+            following |= dict.fromkeys(self.hidden, response)  # nothing else can be the cause
         reasons = {x: f"as {x} depends on earlier values of {y}" for x, y in following.items()}
         left_out = {name: reasons[name] for name in following if name in design.groupings}
         left_out |= {name: f"which is a lag of {owner}" for name, owner in self.lags.items()}
@@ -219,7 +218,7 @@ class _Screen:
             design = replace(design, time=None)
         elif design.time is not None:
             clocks = {(None, name): design.time.codes for name in design.covariates}
-        modelled = tuple(name for name in following if name in design.modelled)
+        modelled = tuple(x for x in following if x in design.modelled or x in self.hidden)
         is_fed = not design.modelled.isdisjoint(self.derived)
         return replace(
             design.without(left_out),

@@ -7,6 +7,7 @@ from pymc_ppp.core.tails import TINY, Array
 from pymc_ppp.design.feedback.panel import Panel, correlation_scores, score
 
 GLANCE = 1000  # values, which show whether a response is binary
+CENTRED = 0.01  # of the response's range; its units' means then differ only by rounding
 RELEVANT = 2.0  # the z-score from which a column's means have a bearing on the response's
 
 
@@ -17,6 +18,8 @@ def closeness_scores(panel: Panel, columns: Array) -> Array:
     staircase takes that noise up. These are the z-scores of an F ratio that is too small. A
     positive response is tried on the log scale too, as such columns are often made on it.
     """
+    if np.ptp(panel.means(panel.y[None])) < CENTRED:  # centring has taken the noise up itself
+        return np.zeros(len(columns))
     scores = _closeness(panel, columns)
     values = panel.values[np.isfinite(panel.values)]
     if values.min(initial=0) >= 0 and len(np.unique(values[:GLANCE])) > 2:

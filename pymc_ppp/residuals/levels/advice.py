@@ -5,18 +5,16 @@ from pymc_ppp.residuals.levels.groups import Groups
 
 
 def level_cures(groups: Groups, design: Design, *, formula: bool) -> dict[str, str]:
-    """By the fault's name. A trend in the groups' means of a predictor has two possible causes."""
+    """By the fault's name. A pattern along the groups' means of a predictor has two causes."""
     cures = _plain_cures(groups, formula=formula)
     for name in groups.data.covariates:
-        mean, escaped = f"mean({name})", _escaped(name)
-        add_mean = cures["trend"].replace("{x}", _escaped(mean))
-        if mean in design.covariates:
-            cures[f"trend[{mean}]"] = (
-                f"{add_mean}; but if {escaped} depends on a group's earlier responses, the model "
-                "may be right, so pass order= and check again"
-            )
-        elif f"first({name})" in design.covariates:
-            cures[f"trend[first({name})]"] = add_mean
+        mean, doubt = f"mean({name})", ""
+        if groups.data.time is None:
+            doubt = f"; but if {_escaped(name)} depends on a group's earlier responses, the model "
+            doubt += "may be right, so pass order= and check again"
+        for summary in {mean, f"first({name})"}.intersection(design.covariates):
+            for fault in ("trend", "curvature", "smooth", "spread"):
+                cures[f"{fault}[{summary}]"] = cures[fault].replace("{x}", _escaped(mean)) + doubt
     return cures
 
 

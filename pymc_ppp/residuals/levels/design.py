@@ -1,6 +1,6 @@
 """What a level's residuals are compared with."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,19 +15,18 @@ from pymc_ppp.residuals.levels.terms import Term
 
 COMPARED = 1000  # values that show whether a term is a slope
 APART = 0.25  # groups have times of their own if their starts hold this share of time's variance
-FED = "as another observed variable feeds the likelihood"
 
 
 def level_design(
-    groups: Groups, labels: pd.Index, terms: Iterable[Term], *, exogenous: bool
+    groups: Groups, labels: pd.Index, terms: Iterable[Term], suspects: Mapping[str, str]
 ) -> Design:
-    """Without ``exogenous``, the model's own predictors may follow from these effects."""
+    """``suspects`` are predictors that may follow from these effects, each with the reason."""
     data, level, term = groups.data, groups.level, groups.term
     covariates, withheld = {}, {}
     for name, label, values, doubt in _summaries(groups):
         covariates[label] = values
-        if doubt or (name in data.modelled and not exogenous):
-            withheld[label] = doubt or FED
+        if doubt or name in suspects:
+            withheld[label] = doubt or suspects[name]
     groupings = dict(_coarser_groupings(groups))
 
     # What the model fits freely in the data's mean, it fits in an intercept's mean alone.

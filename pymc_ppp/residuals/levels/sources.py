@@ -23,6 +23,7 @@ from pymc_ppp.residuals.levels.integrated import integrated_sources
 from pymc_ppp.residuals.levels.reach import Reach
 from pymc_ppp.residuals.levels.rotation import Rotator, rotated_residuals
 from pymc_ppp.residuals.levels.series import Series
+from pymc_ppp.residuals.levels.shared import named_apart, suspect_predictors
 from pymc_ppp.residuals.levels.terms import FEWEST_GROUPS, Term, terms_of
 from pymc_ppp.residuals.partner import partner_inputs
 from pymc_ppp.residuals.residuals import Residuals
@@ -87,7 +88,8 @@ class _Reader:
     def __init__(self, responses: Sequence[Response], designs: Sequence[Design]) -> None:
         running, *partners = self.responses = responses
         assert running.likelihood is not None
-        self.designs, self.design = designs, stacked(designs)
+        self.designs = named_apart({x.name: own for x, own in zip(responses, designs, strict=True)})
+        self.design = stacked(self.designs)
         self.levels = _levels_of(responses)
         members = {Member.of(own, is_running=own is running): own for own in responses}
         theirs = {key: x for own in partners for key, x in partner_inputs(own).items()}
@@ -163,12 +165,13 @@ class _Reader:
             question = f"{idle:,} of the effects of {{}}"
             yield unchecked(level.name, "as no data reach them", question)
         reached = list(self._reached(term))
-        conditioned = any(reach.likelihood.conditioned for reach in reached)
         is_normal = all(reach.likelihood.normal for reach in reached)
         groups, part = Groups(level, term, kept, self.design), _column_label(level, term)
         observed = groups.observed()
         labels = observed.data.get_index(observed.data.dims[0])
-        design = level_design(groups, labels, self.rotated, exogenous=not conditioned)
+        siblings = self.terms[level.variable]
+        suspects = suspect_predictors([x for own in siblings for x in self._reached(own)])
+        design = level_design(groups, labels, self.rotated, suspects)
         residuals = self._residuals(term, kept, held)
         share = min(1, FULL_SHARES / sum(map(len, self.terms.values())))
         is_walk = isinstance(residuals, Series) and held <= 1

@@ -6,6 +6,7 @@ import numpy as np
 from pytensor.graph.basic import Constant, Variable
 
 from pymc_ppp.core.tails import Array
+from pymc_ppp.models.protocol import UNNAMED
 from pymc_ppp.models.pymc.structure.matrices import design_matrix, factors, spline_input
 from pymc_ppp.models.pymc.structure.routes import Route, Upstream
 
@@ -38,7 +39,7 @@ def distinct(columns: Iterable[tuple[str | None, Array]], response: Array) -> di
             continue
         seen.add(key)
         unnamed += name is None
-        name = name or f"predictor {unnamed}"
+        name = name or f"{UNNAMED}{unnamed}"
         kept[f"{name} ({len(kept) + 1})" if name in kept else name] = values
     return kept
 

@@ -24,7 +24,7 @@ from pymc_ppp.models.pymc.structure.predictors import varies
 from pymc_ppp.models.pymc.structure.routes import Upstream
 
 KNOWN = "it is a known parameter of the likelihood"
-RESPONSE = "it is the response itself"
+RESPONSE = "it holds the response itself"
 FEWEST_GROUPS = 5  # a shorter array with no name is taken for a setting, such as cut points
 
 
@@ -66,7 +66,7 @@ def _in_graph(
     for x in _arrays(upstream.roots):
         values = _values(x)
         is_copy = wanted.data is not None and np.array_equal(values, wanted.data)
-        if is_copy and x in fitted and x not in conditional.own_data:
+        if x in fitted and (is_copy or x in conditional.own_data):
             yield x, RESPONSE
         elif x in settled or _is_kernel_input(values, wanted):
             continue

@@ -256,7 +256,7 @@ UNREAD = {
         {"measured": "it enters only by the prior of true"},
     ),
     "known": (lambda: pm.Data("m", AGE), {"m": "it is a known parameter of the likelihood"}),
-    "response": (lambda: b() * pm.Data("copy", Y), {"copy": "it is the response itself"}),
+    "response": (lambda: b() * pm.Data("copy", Y), {"copy": "it holds the response itself"}),
 }
 
 
