@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from pymc_ppp.checks.check import Finding, OneSided, Pivot, Subject, amount
-from pymc_ppp.checks.patches import GroupShift, GroupSpread, Shift
+from pymc_ppp.checks.patches import GroupShift, GroupSpread, Patch, Shift
 from pymc_ppp.checks.pivots import no_test, variance_analysis
 from pymc_ppp.checks.spread import centred_sizes, spread_share
 from pymc_ppp.core.tails import TINY, Array, Tails
@@ -282,7 +282,10 @@ class CrossedMeans(OneSided):
         worst, label, evidence = worst_of(str(self.against), "mean", grouping, scores)
         fault = f"the effect of {first} differs by {second}, most of all in {label}, which is "
         cure = self.cure("interaction", "add their interaction, {x}:{w}", x=first, w=second)
-        patch = Shift(pattern.part(removed[0]), pattern.ranks[0])
+        patch: Patch = Shift(pattern.part(removed[0]), pattern.ranks[0])
+        # A free mean for each of many small cells would cost more than it gains.
+        if pattern.ranks[0] > MOST_DUMMIES and self.source.design.modelled.issuperset(self.pair):
+            cure, patch = f"add a varying intercept, (1 | {first}:{second})", GroupShift(cells)
         return Finding(fault + offset(cells == worst, residuals), cure, evidence, patch)
 
 

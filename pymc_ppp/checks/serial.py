@@ -81,6 +81,12 @@ class _OfSeries(InTime):
         return np.append(series, 0)[steps] / np.sqrt(np.bincount(steps)[steps])
 
 
+def _correlations(before: Array, series: Array) -> Array:
+    """Of a series with each row of its earlier values, over the steps that have one."""
+    squares = np.vecdot(before, before) * ((before != 0) @ series**2)
+    return before @ series / np.sqrt(squares + TINY)
+
+
 @dataclass(frozen=True, eq=False)
 class Serial(_OfSeries):
     """Every other time against the sum of its neighbours, which is independent of it."""
@@ -98,7 +104,7 @@ class Serial(_OfSeries):
     def explain(self, residuals: Residuals, too_large: bool) -> Finding:
         series = self.series(residuals)[0]
         before = self.earlier(series, 1)
-        way, size = "positively" if too_large else "negatively", before @ series / (before @ before)
+        way, size = "positively" if too_large else "negatively", _correlations(before, series)
         fault = f"neighbouring residuals are {way} correlated in time, at {size:.2f}"
         cure = self.cure("serial", "add an autoregressive term")
         evidence = Scatter.of(
@@ -136,7 +142,7 @@ class Lags(_OfSeries):
         series = self.series(residuals)[0]
         lags = np.arange(1, min(LAGS[-1], len(series) // 8) + 1)
         before = np.array([self.earlier(series, lag) for lag in lags.tolist()])
-        correlations = before @ series / np.vecdot(before, before).clip(min=TINY)
+        correlations = _correlations(before, series)
         basis = np.linalg.qr(before.T)[0]
         along = series @ basis
         left = (series @ series - np.cumsum(along**2)).clip(min=TINY)

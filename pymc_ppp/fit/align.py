@@ -132,7 +132,8 @@ def per_observation(other: xr.DataArray, what: str, data: xr.DataArray) -> Colum
         return _flattened(other)
     raise ValueError(
         f"{what} has shape {other.shape}, which does not fit the observed {data.name!r}, of "
-        f"{dict(data.sizes)}. Give one value for each observation, or choose var_names=."
+        f"{dict(data.sizes)}. Give one value for each observation, or leave that variable out "
+        f"with var_names={'~' + str(data.name)!r}."
     )
 
 

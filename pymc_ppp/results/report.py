@@ -177,6 +177,9 @@ class Report(Result):
 
     def _gain_for_each_value(self) -> float:
         """Of mending every fault, in the variable where it is largest; NaN unless all are known."""
+        # A symptom with no gain of its own may be a larger fault than its cause.
+        if any(line.finding and np.isnan(line.gain) for line in self.lines):
+            return np.nan
         gains: dict[str, float] = defaultdict(float)
         for line in filter(_gains_by_itself, self.lines):
             # The gain of a level or a prior is in its own density, and not in the data's.

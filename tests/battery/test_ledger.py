@@ -6,12 +6,14 @@ import numpy as np
 import pymc as pm
 import pytest
 import scipy.stats as st
+import xarray as xr
 
 import pymc_ppp as ppp
 from pymc_ppp.battery.questions import QUESTIONS
 from pymc_ppp.checks import registry
 from pymc_ppp.checks.mean import Interaction
 from tests.fits import GROSS, exact_fit, fixed_fit, labels, normal, normal_fit
+from tests.models.fits import fit_of
 
 
 def unit_normal(mu):
@@ -180,3 +182,42 @@ def test_a_field_in_the_effects_is_found_from_their_groups_centroids():
         table = ppp.check(fit, model=model, space=places, random_seed=0).summary()
         found.append(table.loc[("u", "spatial"), "flagged"])
     assert all(found)
+
+
+def test_an_interaction_with_many_small_cells_gains_what_a_varying_intercept_would():
+    rng = np.random.default_rng(0)
+    by, effects = crossed(rng, (300, 3), 4)
+    y = rng.normal(0.5 * effects).reshape(-1, 4)
+    with pm.Model() as model:
+        a, b = (pm.Normal(name, shape=len(set(codes)))[codes] for name, codes in by.items())
+        pm.Normal("y", a + b, pm.HalfNormal("sigma"), observed=y.ravel())
+    sigma = np.sqrt(np.sum(y**2) / rng.chisquare(y.size, 200))
+    fit = fit_of(model, a=np.zeros((200, 300)), b=np.zeros((200, 3)), sigma=sigma)
+    fit = xr.DataTree.from_dict(fit.groups)
+    cause = ppp.check(fit, model=model, random_seed=0).causes[0]
+    # Given a cell's three other values, each has this mean, and the variance 1 + 1 / (4 + 3).
+    others = (y.sum(axis=1, keepdims=True) - y) / (4 + 3)
+    gain = st.norm.logpdf(y, others, (8 / 7) ** 0.5).sum() - st.norm.logpdf(y, 0, y.std()).sum()
+    assert cause.gain == pytest.approx(gain, rel=0.1)
+    assert cause.finding.endswith("add a varying intercept, (1 | a:b)")
+
+
+def test_the_gaps_of_a_table_make_no_grouping():
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random((50, 5)) < 0.1, np.nan, rng.normal(size=(50, 5)))
+    with pm.Model() as model, pytest.warns(UserWarning, match="imputed"):
+        mean = pm.Normal("u", shape=50)[:, None] + pm.Normal("b") * pm.Data("t", np.arange(5.0))
+        pm.Normal("y", mean, observed=y)
+    fit = exact_fit(u=np.zeros(50), b=0, y_unobserved=rng.normal(size=np.isnan(y).sum()))
+    assert ppp.check(fit, model=model).examined[0].endswith("against t and u")
+
+
+def test_the_correlation_of_an_intercept_and_a_factors_slopes_is_named():
+    rng, (unit, side) = np.random.default_rng(0), np.indices((30, 3)).reshape(2, -1).repeat(2, 1)
+    draws = {"u": rng.normal(size=(1, 30)), "v": rng.normal(size=(1, 30, 3)), "tau": [1.0]}
+    with pm.Model(coords={"unit": range(30), "side": range(3)}) as model:
+        tau = pm.HalfNormal("tau")
+        u, v = pm.Normal("u", 0, tau, dims="unit"), pm.Normal("v", 0, tau, dims=("unit", "side"))
+        pm.Normal("y", u[unit] + v[unit, side], observed=rng.normal(size=180))
+    report = ppp.check(xr.DataTree.from_dict(fit_of(model, **draws).groups), model=model)
+    assert any(text.startswith("the correlation of u with v") for text in report.unexamined)

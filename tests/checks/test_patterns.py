@@ -8,7 +8,7 @@ import pymc_ppp as ppp
 from benchmarks import patterns
 from benchmarks.patterns import DAYS, GROSS, MILD, RIGHT_ENOUGH
 from benchmarks.posteriors import generalised, linear
-from tests.fits import edited, normal, normal_fit
+from tests.fits import edited, fixed_fit, normal, normal_fit
 
 
 def checked(case, **more):
@@ -157,3 +157,9 @@ def test_a_report_says_what_was_and_was_not_checked():
         "space (pass space=)",
     )
     assert "Not checked: flat" in repr(report)
+
+
+def test_a_correlation_in_time_is_at_most_one():
+    y = 1.05 ** np.arange(100.0)
+    report = ppp.check(fixed_fit(y, mu=0.0, sigma=40.0), model=normal, order=np.arange(100))
+    assert report.summary().loc[("y", "serial"), "finding"].count("in time, at 1.00") == 1

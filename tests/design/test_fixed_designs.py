@@ -6,8 +6,12 @@ import pytest
 from scipy import special
 
 import pymc_ppp as ppp
+from pymc_ppp.design.declared import Declared
+from pymc_ppp.design.reading import design_of
+from pymc_ppp.engine.request import responses_of
 from tests.design.test_feedback import checked_panel
 from tests.fits import GROSS, exact_fit
+from tests.models.fits import fit_of
 
 
 def trial(seed, visits, leaving, interaction):
@@ -74,3 +78,17 @@ def test_the_visit_and_its_products_are_no_feedback_under_dropout(timed):
     fit = exact_fit(u=effects, tau=1, b=0.3, c=-0.6)
     report = ppp.check(fit, model=model, order=visit if timed else None, random_seed=0)
     assert report.p_corrected > GROSS and "earlier values" not in str(report.unexamined)
+
+
+def test_items_in_a_shared_order_are_no_feedback_within_a_part_of_the_test():
+    """Each part has its own jumps in the items' numbers, and each item has its own variance."""
+    for seed in range(8):
+        rng, (pupil, place) = np.random.default_rng(seed), np.divmod(np.arange(600 * 24), 24)
+        item, part = rng.permutation(24)[place], place % 3
+        draws = {"a": rng.normal(size=600), "e": rng.normal(0, 2, 24), "c": np.zeros(3)}
+        y = rng.random(len(item)) < special.expit(draws["a"][pupil] + draws["e"][item])
+        with pm.Model() as model:
+            a, e, c = (pm.Normal(name, shape=len(x)) for name, x in draws.items())
+            pm.Bernoulli("y", logit_p=a[pupil] + e[item] + c[part], observed=y)
+        (response,) = responses_of(fit_of(model, **{k: [x] for k, x in draws.items()}), model)
+        assert not design_of(response, Declared()).left_out, seed

@@ -5,13 +5,15 @@ from collections import Counter
 
 import numpy as np
 
+NUMBERED = re.compile(r"predictor \d+( of \w+)?")
+
 
 def unlisted_parts(written, ledger):
     """Those that the ledger lacks, in words."""
     named, unnamed = _parts(written)
     # An entry that asks for an argument stands for a part that was not found.
     listed = {(own.variable, own.part) for own in ledger if not own.reason.startswith("(pass ")}
-    numbered = Counter(owner for owner, part in listed if re.fullmatch(r"predictor \d+", part))
+    numbered = Counter(owner for owner, part in listed if NUMBERED.fullmatch(part))
     missing = [f"{part} of {owner}" for owner, part in sorted(named - listed)]
     return missing + [f"{n} plain columns of {owner}" for owner, n in (unnamed - numbered).items()]
 

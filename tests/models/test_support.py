@@ -173,3 +173,13 @@ def test_data_outside_a_fixed_support_are_refused(model, value):
 def test_beyond_a_moving_support_or_an_underflow_is_a_misfit(model):
     result = ppp.pvalue(varied_fit([1, 0.5, 1e4]), "max", model=model)
     assert result.p_corrected["y"] < 1e-100
+
+
+def test_a_chain_that_is_stuck_where_the_density_underflows_is_an_unreliable_fit():
+    rng = np.random.default_rng(0)
+    log_rate = np.array([np.full(200, -800.0), rng.normal(1, 0.05, 200)])
+    with pm.Model() as model:
+        rate = pm.math.exp(pm.Normal("log_rate", 0, 1000))
+        pm.Poisson("y", rate, observed=rng.poisson(np.e, 100))
+    report = ppp.check(tree(posterior={"log_rate": (SAMPLE, log_rate)}), model=model)
+    assert report.verdict == "unreliable fit"

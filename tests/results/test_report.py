@@ -73,3 +73,9 @@ def test_a_pass_is_never_shown_as_a_bound(tmp_path):
     assert report.headline().startswith("No misfit found (p = ")
     report.to_html(tmp_path / "page.html")
     assert "<" not in repr(report) and "&lt;" not in (tmp_path / "page.html").read_text()
+
+
+def test_a_symptom_whose_gain_is_unknown_does_not_leave_a_misfit_small(slight):
+    first = slight.lines[0]
+    symptom = first._replace(statistic="smooth", gain=np.nan, explained_by=first.statistic)
+    assert "small" not in replace(slight, lines=(first, symptom)).headline()

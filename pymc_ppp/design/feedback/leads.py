@@ -13,6 +13,7 @@ from pymc_ppp.design.time import Time
 
 MOST_STEPS = 31  # a column may follow the response with a delay of up to a month of days
 FEWEST_PAIRS = 30  # among fewer, a correlation can be high by chance
+FEWEST_ON_SCHEDULE = 8  # units, on average at each step; fewer can agree by chance
 STRONG_LEAD = 5.0  # a z-score, which allows for the many columns and delays that are tried
 ONE_SIDED = 1.5  # a season or a missing predictor shows as much before a row as after it
 DETERMINED = 0.75  # a partial correlation that a fixed column seldom reaches
@@ -73,6 +74,14 @@ class Timeline:
         """Whether this is just the order of a column's values, within each unit."""
         changes = np.diff(self.pooled(column[None])[0])[self.positions[1:] > 0]
         return bool((changes >= 0).all() or (changes <= 0).all())
+
+    def are_schedules(self, columns: Array) -> Array:
+        """Whether each column runs through the same values in all units, as far as each goes."""
+        places = np.append(self.positions, -1)[self.steps] + 1
+        examples = np.zeros(places.max() + 1, int)
+        examples[places] = np.arange(len(places))
+        is_shared = len(places) >= FEWEST_ON_SCHEDULE * places.max()
+        return is_shared & (columns == columns[:, examples[places]]).all(axis=1)
 
     def leads(self, columns: Array) -> Leads:
         news, squares = self._news(self.pooled(columns)), self.noise**2
@@ -151,12 +160,13 @@ class Timeline:
 
     def _news(self, columns: Array) -> Array:
         """What a regression on its last two values leaves of each column. A first step has none."""
-        columns, follows = self._less_waves(columns), self.positions > 0
-        last = np.roll(columns, 1, axis=1)
+        follows = self.positions > 0
+        last = np.where(follows, np.roll(columns, 1, axis=1), columns)
         before = np.where(self.positions > 1, np.roll(columns, 2, axis=1), last)
+        columns, last, before = map(self._less_waves, (columns, last, before))
         past = np.stack([np.ones_like(last), last, before], axis=1) * follows
         slopes = np.linalg.pinv(past @ past.mT, hermitian=True) @ (past @ columns[..., None])
-        news = (columns - (slopes.mT @ past)[:, 0]) * follows
+        news = (columns - (slopes.mT @ past)[:, 0]).round(9) * follows
         is_new = np.vecdot(news, news) > PREDICTABLE * np.vecdot(columns, columns)
         return news * is_new[:, None]
 

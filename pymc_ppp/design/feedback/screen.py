@@ -128,6 +128,7 @@ class _Screen:
         self.clocks: dict[tuple[str | None, str], Array] = {}
         self.strongest: dict[tuple[str | None, str], float] = {}  # the sign that chose each clock
         self.hidden: list[str] = []  # parts with no column, some of which follow the response
+        self.schedules: set[str] = set()  # these are fixed, whatever other signs they give
         self.dropout: set[str] = set()
         self.counts_down = False
 
@@ -167,6 +168,7 @@ class _Screen:
         self, names: list[str], table: Array, line: Timeline, owner: str, weak: float
     ) -> None:
         leads = line.leads(table)
+        self.schedules.update(compress(names, line.are_schedules(table)))
         for name in compress(names, leads.is_one_sided | line.determines(table)):
             self.feedback.setdefault(name, owner)
         if self.design.time is None and len(line.panel.sizes) >= FEWEST_UNITS:
@@ -191,12 +193,12 @@ class _Screen:
                 self.lags.setdefault(name, owner)
             elif closeness[i] > STRONG or stairs >= CERTAIN:
                 self.feedback.setdefault(name, owner)
-            elif self.design.time is not None:  # a level then takes only the groups' first values
+            if self.design.time is not None:  # a level then takes only the groups' first values
                 continue
+            if by_size[i] > WEAK and panel.name in self.design.groupings:
+                self.doubts[key] = "as it goes with the groups' sizes, which dropout could cause"
             elif max(lag, stairs) >= POSSIBLE or closeness[i] > WEAK:
                 self.doubts[key] = f"as {name} may depend on earlier values of {owner}"
-            elif by_size[i] > WEAK:
-                self.doubts[key] = "as it goes with the groups' sizes, which dropout could cause"
 
     def _key(self, panel: Panel, name: str) -> tuple[str | None, str]:
         """A sign in the cells of two groupings is taken to hold for every grouping."""
@@ -204,12 +206,13 @@ class _Screen:
 
     def marked_design(self, response: str) -> Design:
         """A lag is set aside, and so is a factor with feedback, whose groups were not fixed."""
-        design, following = self.design, {**self.feedback, **self.lags}
+        design, signs = self.design, {**self.feedback, **self.lags}
+        following = {name: owner for name, owner in signs.items() if name not in self.schedules}
         if design.modelled.isdisjoint(following) and not design.lagged:
             following |= dict.fromkeys(self.hidden, response)  # nothing else can be the cause
         reasons = {x: f"as {x} depends on earlier values of {y}" for x, y in following.items()}
         left_out = {name: reasons[name] for name in following if name in design.groupings}
-        left_out |= {name: f"which is a lag of {owner}" for name, owner in self.lags.items()}
+        left_out |= {x: f"which is a lag of {y}" for x, y in following.items() if x in self.lags}
         reasons |= {x: f"as {x} was made from {other}" for x, other in self.derived.items()}
         clocks = self.clocks
         if self.counts_down:

@@ -37,7 +37,7 @@ def suspect_predictors(reaches: Sequence[Reach]) -> dict[str, str]:
     A predictor that one variable has and another lacks may have been made from that other, in a
     way and on rows that nothing shows. Its groups' means would then go with their effects.
     """
-    suspects = {}
+    suspects: dict[str, str] = {}
     for own, other in permutations(reaches, 2):
         lacking = own.design.modelled - other.design.modelled
         if lacking and np.isin(own.term.codes[own.term.codes >= 0], other.term.codes).any():

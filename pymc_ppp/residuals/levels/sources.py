@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -133,13 +133,13 @@ class _Reader:
 
     def _correlations(self) -> Iterator[Entry]:
         """Two levels on the same groups may go together, where the model takes them not to."""
-        names = {level.variable: level.name for level in self.levels}
-        traced = [
-            (names[variable], term) for variable in self.terms for term in self.terms[variable]
-        ]
-        for (first, a), (second, b) in combinations(traced, 2):
-            if first != second and divide_alike(a.codes, b.codes):
-                pair = " with ".join(sorted([first, second]))
+        traced = [level for level in self.levels if level.variable in self.terms]
+        sample_dims = set(self.responses[0].fit.sample_dims)
+        for first, second in combinations(traced, 2):
+            dims = set(first.draws.dims) & set(second.draws.dims)
+            terms = product(self.terms[first.variable], self.terms[second.variable])
+            if dims > sample_dims or any(divide_alike(a.codes, b.codes) for a, b in terms):
+                pair = " with ".join(sorted([first.name, second.name]))
                 yield Entry("", pair, "as no check compares two levels", "the correlation of {}")
 
     def _finer(self, term: Term) -> list[Term] | None:

@@ -82,8 +82,13 @@ def _of_index(
     sizes = upstream.shape(source)
     index_names = [x.name for x in value_sources(indices) if x.name and getattr(x, "ndim", 0)]
     inputs = upstream.inputs_of(source)
+    is_mask = any(
+        getattr(x, "dtype", None) == "bool" and x.ndim > 1 for x in value_sources(indices)
+    )
     for axis, positions in enumerate(np.indices(sizes)):
         axes = _axes_of_size(inputs, sizes[axis], upstream)
+        if is_mask and not axes:  # it only leaves out the gaps of a table
+            continue
         dims = list(dict.fromkeys(dim for _, dim in axes if dim)) or upstream.dims_of(sizes[axis])
         dim = dims[sizes[:axis].count(sizes[axis]) % len(dims)] if dims else None
         owner = axes[0][0] if axes else upstream.names[inputs[0]]
