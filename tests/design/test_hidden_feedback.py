@@ -8,6 +8,8 @@ from scipy import special
 
 import pymc_ppp as ppp
 from benchmarks.feedback import Panel
+from pymc_ppp.design.design import Design, Screening
+from pymc_ppp.residuals.levels.data import stacked
 from tests.fits import GROSS, exact_fit, labels, within_level
 
 
@@ -131,3 +133,10 @@ def test_a_level_still_meets_a_predictor_that_all_its_variables_have(named):
             pm.Normal(name, mean, observed=rng.normal(effects[group] + x))
     report = ppp.check(exact_fit(u=effects, tau=1, b=1), model=model, random_seed=0)
     assert report.p_corrected < GROSS and report.causes[0].variable == "u"
+
+
+def test_a_first_value_takes_no_rows_of_a_variable_whose_order_is_unknown():
+    x, clock = {"x": np.arange(3.0)}, np.array([2, 0, 1])
+    timed = Design(3, x, screening=Screening(clocks={(None, "x"): clock}))
+    clocks = stacked([timed, Design(3, x)]).screening.clocks
+    np.testing.assert_array_equal(clocks[None, "x"], [2, 0, 1, -1, -1, -1])

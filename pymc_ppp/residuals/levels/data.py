@@ -72,7 +72,7 @@ def stacked(designs: Sequence[Design]) -> Design:
         screening=Screening(
             {name: reason for own in screenings for name, reason in own.tainted.items()},
             {key: reason for own in screenings for key, reason in own.doubts.items()},
-            _stacked_columns([own.clocks for own in screenings], sizes, 0),
+            _stacked_columns([own.clocks for own in screenings], sizes, -1),
         ),
     )
 
