@@ -201,6 +201,8 @@ def expected_range(chance: Array) -> tuple[int, int]:
 
 def against_expected(seen: Array, chance: Array) -> str:
     low, high = expected_range(chance)
+    if low <= seen.sum() <= high:  # a check can be sharper, as it allows for what was fitted
+        return f"{seen.sum():,} where it expects about {chance.sum(axis=1).mean():,.0f}"
     return f"{seen.sum():,} where it expects {low:,}" + (f" to {high:,}" if high > low else "")
 
 

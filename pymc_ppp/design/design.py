@@ -36,6 +36,8 @@ class Screening:
     """The model's predictors and factors that depend on earlier responses."""
     derived: bool = False
     """Another observed variable is among the model's predictors."""
+    fragile: bool = False
+    """There is a sign of feedback, in units so short that even a slight one would matter."""
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,7 @@ class Design:
 
         Under feedback or dropout, centring within groups would mix a row with its future.
         """
-        if self.feedback or self.dropout:
+        if self.feedback or self.dropout or self.screening.fragile:
             return self.span_with(None)
         groupings = self.larger_first(*(name for name in self.groupings if name in self.modelled))
         roomy = (name for name in groupings if 2 * len(self.groupings[name].labels) <= self.size)

@@ -1,17 +1,19 @@
 """Whether the chains agree on what the likelihood sees, so that switched labels are no fault."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import xarray as xr
+from scipy import special
 
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.r_hat import r_hat
 from pymc_ppp.core.tails import Array
 from pymc_ppp.engine.loop import reduce_draws
 from pymc_ppp.engine.response import Predictive, Replicator, Response
+from pymc_ppp.engine.separation import Separation
 from pymc_ppp.fit.batch import Batch
 from pymc_ppp.fit.draws import Draws, Stored
 
@@ -26,6 +28,8 @@ FIRST_LOOK_VALUES = 2**22
 FIRST_LOOK_DRAWS = 400
 SETTLED = 1.005
 MORE_DRAWS = 3
+DRAWS_AN_EFFECTIVE_ONE = 10  # single values are allowed the noise of chains that mix so slowly
+STRAY = 1e-3  # the chance that the worst of them goes beyond that noise
 MOST_ENTRIES = 100  # to judge one by one; among more, some would seem doubtful by chance
 
 
@@ -65,6 +69,17 @@ class _RHat:
         return cls(
             float(np.quantile(varying, 0.75, method="higher")) if len(varying) else 1.0, 3 / length
         )
+
+    @classmethod
+    def of_worst(cls, separation: Separation, effective: float) -> "_RHat":
+        """The plain R-hat of the value on which the chains part most; 1 if chance explains it.
+
+        Sums would drown a single value. ``effective`` is a chain's number of effective draws.
+        """
+        ratios, freedom = separation.ratios(), len(separation.chains) - 1
+        by_chance = special.chdtri(freedom, STRAY / max(len(ratios), 1)) / freedom / effective
+        worst, noise = np.sqrt(1 + ratios.max(initial=0)), np.sqrt(1 + by_chance) - 1
+        return cls(float(worst) if worst > 1 + noise else 1.0, float(noise))
 
     @property
     def is_doubtful(self) -> bool:
@@ -146,16 +161,31 @@ def _look(response: Response, draws: Draws) -> list[_RHat]:
     """Each summary's, at these draws."""
     replicator, _, inputs = response.plan({})
     fit, likelihood, y = response.fit, response.likelihood, response.variable.values
-    start = partial(_Summaries, replicator, y, _Contrasts.of(len(y)))
-    threads = likelihood is None or likelihood.threads
-    width = max(4 * response.variable.data.size, likelihood.width if likelihood else 0)
-    batches = reduce_draws(start, draws, inputs, width=width, threads=threads).batches
     chains = _stacked_chains(fit.parameters if likelihood else fit.group(fit.predictive_group))
     if chains is not None and len(chains) == draws.available:
         chains = chains[draws.source(np.arange(draws.length))]
-    summaries = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+    parts = _parts(draws, chains)
+    start = partial(_Summaries, replicator, y, _Contrasts.of(len(y)), parts)
+    threads = likelihood is None or likelihood.threads
+    width = max(4 * response.variable.data.size, likelihood.width if likelihood else 0)
+    found = reduce_draws(start, draws, inputs, width=width, threads=threads)
+    summaries = (np.concatenate(own) for own in zip(*found.batches, strict=True))
     series = (summary.reshape(draws.chains, draws.length, -1) for summary in summaries)
-    return [_RHat.of(_by_chain(each, chains)) for each in series]
+    r_hats = [_RHat.of(_by_chain(each, chains)) for each in series]
+    if found.separation.chains and not any(each.is_unreliable for each in r_hats):
+        share = min(draws.available / draws.length / DRAWS_AN_EFFECTIVE_ONE, 1)
+        r_hats.append(_RHat.of_worst(found.separation, share * np.sum(parts == 0)))
+    return r_hats
+
+
+def _parts(draws: Draws, chains: Array | None) -> Array:
+    """For each visit, the chain that it counts in, or −1. One chain is cut in two."""
+    visits = _by_chain(np.arange(draws.count).reshape(draws.chains, -1), chains)
+    if len(visits) == 1:
+        visits = visits[0, : visits.size // 2 * 2].reshape(2, -1)
+    parts = np.full(draws.count, -1)
+    parts[visits] = np.arange(len(visits))[:, None]
+    return parts.reshape(draws.chains, -1)
 
 
 def _stacked_chains(drawn: xr.Dataset | xr.DataArray) -> Array | None:
@@ -202,7 +232,9 @@ class _Summaries:
     replicator: Replicator
     y: Array
     contrasts: _Contrasts
+    parts: Array
     batches: list[list[Array]] = field(default_factory=list)
+    separation: Separation = field(default_factory=Separation)
 
     def add(self, batch: Batch) -> None:
         self.batches.append(list(self._of(Predictive(self.replicator, batch))))
@@ -212,17 +244,25 @@ class _Summaries:
         if likelihood is not None and likelihood.has_density:
             yield _total(predictive.law.log_density(self.y[None]))
         if likelihood is not None and likelihood.has_tails:
-            yield self.contrasts(predictive.law.location())
+            yield self._dealt(predictive.law.location(), predictive.batch)
         elif likelihood is None or likelihood.can_simulate:
             replicates = predictive.replicates.astype(float, copy=False)
             total = _total(replicates)
             yield total
             yield _squares(replicates - total / len(self.y))
             yield _squares(replicates - self.y)
-            yield self.contrasts(replicates)
+            yield self._dealt(replicates, predictive.batch)
+
+    def _dealt(self, values: Array, batch: Batch) -> Array:
+        """The contrasts of these values, which are also followed one by one."""
+        parts = self.parts[batch.chain, batch.visits]
+        every = np.broadcast_to(values, (len(parts), values.shape[1]))
+        self.separation.add(every, parts)
+        return self.contrasts(every)
 
     def __add__(self, later: "_Summaries") -> "_Summaries":
-        return _Summaries(self.replicator, self.y, self.contrasts, self.batches + later.batches)
+        separation = self.separation + later.separation
+        return replace(self, batches=self.batches + later.batches, separation=separation)
 
 
 def _squares(differences: Array) -> Array:

@@ -122,6 +122,16 @@ def as_column(values: Any) -> Column:
     return np.asarray(values)
 
 
+def named_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
+    """The columns by their names as text, but for a name that different columns share."""
+    named: dict[str, list[pd.Series]] = {}
+    for name, column in table.items():
+        named.setdefault(str(name), []).append(column)
+    return {
+        name: first for name, (first, *others) in named.items() if all(map(first.equals, others))
+    }
+
+
 def per_observation(other: xr.DataArray, what: str, data: xr.DataArray) -> Column:
     """One value for each position of the flattened data."""
     shared = shared_dims(other, data, any_name=True)

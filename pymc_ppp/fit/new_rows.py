@@ -10,7 +10,7 @@ import xarray as xr
 
 from pymc_ppp.core.options import listing
 from pymc_ppp.core.tails import Array
-from pymc_ppp.fit.align import as_column, is_unnamed
+from pymc_ppp.fit.align import as_column, is_unnamed, named_columns
 from pymc_ppp.fit.row_order import in_one_order
 
 MOST_NEW_GROUPS = 100_000
@@ -63,7 +63,9 @@ class Template:
 def columns_by_name(new_data: Any) -> dict[str, Any]:
     if isinstance(new_data, xr.Dataset):
         return {str(name): new_data[name] for name in new_data.variables}
-    if not isinstance(new_data, Mapping | pd.DataFrame):
+    if isinstance(new_data, pd.DataFrame):
+        return named_columns(new_data)
+    if not isinstance(new_data, Mapping):
         raise TypeError(
             "new_data is a dict or a DataFrame of the new rows, as in {'x': x_test, 'y': y_test}, "
             f"not a {type(new_data).__name__}."

@@ -8,13 +8,12 @@ from importlib.metadata import version
 from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from pymc.model.fgraph import clone_model
 
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.core.tails import Array
-from pymc_ppp.fit.align import as_column
+from pymc_ppp.fit.align import as_column, named_columns
 from pymc_ppp.fit.source import Fit
 from pymc_ppp.models.compat import bambi_components, bambi_distribution, bambi_response
 from pymc_ppp.models.formula import has_priors_from_response, name_of, terms_of
@@ -152,21 +151,11 @@ def with_data_columns(model: Any, fit: Fit) -> Fit:
     taken = {*fit.constants.variables, *fit.constants.dims, rows}
     columns = {
         name: (rows, as_column(column))
-        for name, column in _named_columns(table).items()
+        for name, column in named_columns(table).items()
         if name not in taken
     }
     labelled = xr.Dataset(columns, {rows: data[rows].values})
     return fit.with_groups(constant_data=fit.constants.assign(labelled.data_vars))
-
-
-def _named_columns(table: pd.DataFrame) -> dict[str, pd.Series]:
-    """The columns by their names as text, but for a name that different columns share."""
-    named: dict[str, list[pd.Series]] = {}
-    for name, column in table.items():
-        named.setdefault(str(name), []).append(column)
-    return {
-        name: first for name, (first, *others) in named.items() if all(map(first.equals, others))
-    }
 
 
 def _is_straight_from_pymc(model: Any, fit: Fit) -> bool:

@@ -8,6 +8,7 @@ import pymc_ppp as ppp
 from benchmarks import patterns
 from benchmarks.patterns import DAYS, GROSS, MILD, RIGHT_ENOUGH
 from benchmarks.posteriors import generalised, linear
+from pymc_ppp.checks.frequencies import against_expected
 from tests.fits import edited, fixed_fit, normal, normal_fit
 
 
@@ -163,3 +164,9 @@ def test_a_correlation_in_time_is_at_most_one():
     y = 1.05 ** np.arange(100.0)
     report = ppp.check(fixed_fit(y, mu=0.0, sigma=40.0), model=normal, order=np.arange(100))
     assert report.summary().loc[("y", "serial"), "finding"].count("in time, at 1.00") == 1
+
+
+def test_a_count_that_failed_is_not_given_a_range_that_holds_it():
+    chance = np.full((1, 100), 0.5)
+    assert against_expected(np.arange(100) < 70, chance) == "70 where it expects 40 to 60"
+    assert against_expected(np.arange(100) < 58, chance) == "58 where it expects about 50"

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import pymc_ppp as ppp
-from benchmarks.feedback import Panel
+from benchmarks.feedback import FAMILIES, Panel
 from pymc_ppp.design.design import Design, Screening
 from pymc_ppp.residuals.levels.data import stacked
 from tests.fits import GROSS, exact_fit, labels, within_level
@@ -140,3 +140,40 @@ def test_a_first_value_takes_no_rows_of_a_variable_whose_order_is_unknown():
     timed = Design(3, x, screening=Screening(clocks={(None, "x"): clock}))
     clocks = stacked([timed, Design(3, x)]).screening.clocks
     np.testing.assert_array_equal(clocks[None, "x"], [2, 0, 1, -1, -1, -1])
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_noisy_feedback_over_two_waves(timed):
+    """Centred within such units, the residuals would go with the product of x and the wave."""
+
+    def checked(seed):
+        rng, (wave, unit) = np.random.default_rng(seed), np.divmod(np.arange(600), 300)
+        effects, x, y = rng.normal(size=300), rng.normal(size=(2, 300)), np.zeros((2, 300))
+        for step in (0, 1):
+            x[step] += 2 * y[0]
+            y[step] = rng.random(300) < special.expit(effects + 0.2 * step + 0.3 * x[step])
+        with pm.Model() as model:
+            u = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=300)
+            logit = u[unit] + pm.Normal("c") * (1.0 * wave) + pm.Normal("b") * x.ravel()
+            pm.Bernoulli("y", logit_p=logit, observed=y.ravel())
+        fit = exact_fit(u=effects, tau=1, c=0.2, b=0.3)
+        return ppp.check(fit, model=model, order=wave if timed else None, random_seed=seed)
+
+    assert_right([checked(seed) for seed in range(10)])
+
+
+@pytest.mark.parametrize("family", ["count", "binary"])
+def test_a_discrete_lag_whose_first_values_are_continuous(family):
+    def checked(seed):
+        rng, (draw, declare) = np.random.default_rng(seed), FAMILIES[family]
+        effects, x, y = rng.normal(size=100), rng.normal(size=(9, 100)).round(2), np.zeros((8, 100))
+        for wave in range(8):
+            y[wave] = draw(rng, effects + 0.3 * x[wave])
+            x[wave + 1] = np.log1p(y[wave])
+        rows = rng.permutation(800)
+        with pm.Model() as model:
+            u = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=100)
+            declare(u[rows % 100] + pm.Normal("b") * x.ravel()[rows], y.ravel()[rows])
+        return ppp.check(exact_fit(u=effects, tau=1, b=0.3), model=model, random_seed=seed)
+
+    assert_right([checked(seed) for seed in range(6)])

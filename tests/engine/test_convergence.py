@@ -6,10 +6,12 @@ import pytest
 import scipy.stats as st
 import xarray as xr
 from arviz_stats.base import array_stats
+from scipy.signal import lfilter
 
 import pymc_ppp as ppp
 from pymc_ppp.cli import main
 from pymc_ppp.core.r_hat import r_hat
+from pymc_ppp.engine.separation import Separation
 from tests.fits import SAMPLE, edited, normal, normal_fit, tree
 
 Y = np.random.default_rng(0).normal(size=100)
@@ -181,3 +183,37 @@ def test_a_large_covariance_is_judged_by_all_its_parameters(fault):
     fit = tree(posterior=draws, observed_data={"y": ("y_dim_0", y)})
     result = ppp.pvalue(fit, "max", model=model)
     assert bool(result.unreliable) == (fault in ("entry", "correlation")), result.guarantee
+
+
+def one_group_apart(groups, by, chains, draws=500, memory=0.0):
+    """The chains' halves lie at ±``by`` sds in the last group, whose data fit both alike."""
+    rng, scales = np.random.default_rng(groups), np.append(np.full(groups - 1, 50.0), 1)
+    noise = rng.normal(size=(chains, draws, groups)) * np.sqrt(1 - memory**2)
+    u = lfilter([1], [1, -memory], noise, axis=1)
+    u[..., -1] += by * np.sign(np.arange(chains * draws) - chains * draws / 2 + 0.5).reshape(
+        chains, -1
+    )
+    y = np.append(rng.normal(size=groups - 1), 0) * scales
+    posterior = {"u": ((*SAMPLE, "obs"), u * scales / 10)}
+    fit = tree(posterior=posterior, observed_data={"y": ("obs", y)})
+    return ppp.pvalue(fit, "max", model=lambda u: st.norm(u, scales))
+
+
+@pytest.mark.parametrize("chains", [1, 2, 4])
+@pytest.mark.parametrize("groups", [20, 1000, 10_000])
+def test_chains_that_part_on_one_precise_value_are_unreliable(groups, chains):
+    assert one_group_apart(groups, 3, chains).unreliable
+
+
+@pytest.mark.parametrize(("draws", "memory"), [(20, 0), (100, 0.5), (1000, 0.8)])
+def test_the_worst_of_many_values_is_allowed_its_chance(draws, memory):
+    assert "chains" not in one_group_apart(3000, 0, 4, draws, memory).guarantee
+
+
+def test_the_separation_of_batches_matches_plain_variances():
+    values = np.random.default_rng(0).normal(1e6, 1, (3, 40, 5))
+    first, second, chains = Separation(), Separation(), np.repeat([0, 1, 2], 40)
+    first.add(values.reshape(-1, 5)[:50], chains[:50])
+    second.add(values.reshape(-1, 5)[50:], chains[50:])
+    expected = values.mean(axis=1).var(axis=0, ddof=1) / values.var(axis=1).mean(axis=0)
+    np.testing.assert_allclose((first + second).ratios(), expected, rtol=1e-6)

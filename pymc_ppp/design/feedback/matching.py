@@ -46,11 +46,19 @@ def _codings(x: Array, y: Array) -> Iterator[Array]:
         codes = np.unique(sign * x, return_inverse=True)[1]
         if is_coarse and np.median(codes) < MOST_LEVELS:
             yield np.array([codes, ranks]).clip(max=MOST_LEVELS)
+        if is_coarse and codes.max() > ranks.max():  # the units' first values may be of any kind
+            yield np.array([_common_ranks(codes), _common_ranks(ranks)])
         if codes.max() < min(ranks.max(), MOST_LEVELS):  # x may be the last response's class
             shares = np.cumsum(np.bincount(codes))[:-1] / len(x)
             for nudge in NUDGES if len(shares) == 1 else (0,):
                 cuts = np.quantile(ranks, (shares + nudge).clip(0, 1), method="lower")
                 yield np.array([codes, np.searchsorted(cuts, ranks)])
+
+
+def _common_ranks(codes: Array) -> Array:
+    """Each code's rank among the common ones. All the rare ones share one more."""
+    is_common = np.bincount(codes) > len(codes) / MOST_LEVELS
+    return np.where(is_common, np.cumsum(is_common) - 1, MOST_LEVELS)[codes]
 
 
 def _score_of_levels(x: Array, y: Array, units: Array) -> float:

@@ -5,7 +5,7 @@ happens only if the last went well are not: they are fixed only given the past.
 
 There are two grades of sign. A level's check against the groups' means of a column is the first to
 fail, so a weak sign changes only that check. The others fail only once the sign is unmistakable,
-which it all but never is for a fixed design.
+which it all but never is for a fixed design; or else where they centre units of very few rows.
 """
 
 from collections.abc import Iterator, Mapping
@@ -28,7 +28,8 @@ from pymc_ppp.design.feedback.units import closeness_scores, dropout_score, size
 from pymc_ppp.engine.response import Response
 
 WEAK_LEAD = 0.1  # a p-value; it can be generous, as it only puts a first value in a mean's place
-WEAK, STRONG = 2.576, 4.0  # sizes of z-scores; the first has p = 0.01
+SLIGHT, WEAK, STRONG = 1.96, 2.576, 4.0  # sizes of z-scores; the first two have p = 0.05 and 0.01
+SHORT_UNIT = 4  # rows on average; centring so few mixes much of a row with its future
 FEWEST_UNITS = 8  # with fewer, the units' means and sizes can show nothing, and can mislead nothing
 COLUMN_VALUES = 2**20  # the columns are screened in blocks of so many values, to bound the memory
 MOST_CROSSED = 3  # groupings, the largest, whose cells may be units too
@@ -130,7 +131,7 @@ class _Screen:
         self.hidden: list[str] = []  # parts with no column, some of which follow the response
         self.schedules: set[str] = set()  # these are fixed, whatever other signs they give
         self.dropout: set[str] = set()
-        self.counts_down = False
+        self.counts_down = self.fragile = False
 
         self.columns = {} if design.time is None else {TIME: design.time.column}
         """All that might follow a response: time, a factor such as the last state, covariates."""
@@ -171,12 +172,18 @@ class _Screen:
         self.schedules.update(compress(names, line.are_schedules(table)))
         for name in compress(names, leads.is_one_sided | line.determines(table)):
             self.feedback.setdefault(name, owner)
-        if self.design.time is None and len(line.panel.sizes) >= FEWEST_UNITS:
-            of_size = leads.next_size * (leads.next_size > WEAK)
-            signs = np.max([leads.next, of_size, line.rise_scores(table)], axis=0)
-            for name, column, sign in zip(names, table, signs, strict=True):
+        if len(line.panel.sizes) < FEWEST_UNITS:
+            return
+        is_short = line.panel.sizes.mean() <= SHORT_UNIT
+        if self.design.time is not None and not is_short:
+            return
+        of_size = leads.next_size * (leads.next_size > WEAK)
+        signs = np.max([leads.next, of_size, line.rise_scores(table)], axis=0)
+        for name, column, sign in zip(names, table, signs, strict=True):
+            if sign > weak and not line.is_set_by(column):
+                self.fragile |= is_short and sign > SLIGHT
                 key = self._key(line.panel, name)
-                if sign > self.strongest.get(key, weak) and not line.is_set_by(column):
+                if sign > self.strongest.get(key, 0):
                     self.clocks[key], self.strongest[key] = line.clock, sign
 
     def _look_in_any_order(self, names: list[str], table: Array, panel: Panel, owner: str) -> None:
@@ -228,5 +235,5 @@ class _Screen:
             lagged=design.lagged or bool(modelled),
             feedback=frozenset(following) - set(left_out),
             dropout=frozenset(self.dropout) - set(left_out),
-            screening=Screening(reasons, self.doubts, clocks, modelled, is_fed),
+            screening=Screening(reasons, self.doubts, clocks, modelled, is_fed, self.fragile),
         )

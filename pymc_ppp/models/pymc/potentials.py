@@ -5,6 +5,7 @@ reads an observed variable, holds an array that is no part of a prior, or could 
 probability of a likelihood, as the term for censored rows is.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -26,7 +27,7 @@ COMPARISONS = {"LT", "LE", "GT", "GE", "EQ", "NEQ"}
 ALGEBRA = {
     "Add", "Sub", "Mul", "TrueDiv", "Neg", "Reciprocal", "Sqr", "Sqrt", "Pow", "Log", "Log1p",
     "GammaLn", "Switch", "Maximum", "Minimum", "ScalarMaximum", "ScalarMinimum", "Clip", "Cast",
-    "Identity", "Second", "AND", "OR", "Invert",
+    "Identity", "Second", "AND", "OR", "Invert", "Sign",
 }  # fmt: skip
 # The families whose log survival function needs no more, such as -rate * time.
 ALGEBRAIC_TAILS = {"exponential", "weibull", "geometric", "pareto", "uniform", "laplace"}
@@ -43,11 +44,13 @@ def holds_data(
     if touched.intersection(observed) or _holds_observations(graph, dependence):
         return True
     lengths = {length for rv in touched for length in shapes[rv.name]}
+    stacked = sum(math.prod(shapes[rv.name]) for rv in touched)  # as in one prior for them all
     arrays = _arrays(_operands(graph, dependence))
     predictors = [values for rv in observed for values in _predictors(rv, dependence)]
     for values in arrays:
         is_predictor = any(np.array_equal(values, column) for column in predictors)
-        if not is_predictor and not _is_shaped_like_parameters(values.shape, lengths):
+        is_prior = values.shape == (stacked,) or _is_shaped_like_parameters(values.shape, lengths)
+        if not (is_predictor or is_prior):
             return True
     return any(_could_be_tail(graph, rv, dependence) for rv in observed)
 
@@ -101,16 +104,21 @@ def _is_shaped_like_parameters(shape: tuple[int, ...], lengths: set[int]) -> boo
     return set(shape) <= allowed | {1}
 
 
-def _could_be_tail(graph: Variable, rv: Variable, dependence: Dependence) -> bool:
-    """Whether a Potential has the form of a tail probability of this observed variable."""
-    node = dependence.plain[rv].owner
-    family = distribution_name(node.op)
-    touched, parents = dependence.read_by([graph]), dependence.parents(rv)
+def suits_a_tail(touched: set[Variable], rv: Variable, dependence: Dependence) -> bool:
+    """Whether a term that reads these variables could be a tail probability of an observed one."""
+    node, parents = dependence.plain[rv].owner, dependence.parents(rv)
     # A tail depends on each of the law's parameters, and on more than one term of a regression.
     feeding = filter(None, (dependence.read_by([x]) for x in node.inputs))
     is_complete = all(touched & variables for variables in feeding)
-    if family in NO_TAILS or not is_complete or len(touched & parents) < min(len(parents), 2):
+    has_tails = distribution_name(node.op) not in NO_TAILS
+    return has_tails and is_complete and len(touched & parents) >= min(len(parents), 2)
+
+
+def _could_be_tail(graph: Variable, rv: Variable, dependence: Dependence) -> bool:
+    """Whether a Potential has the form of a tail probability of this observed variable."""
+    if not suits_a_tail(dependence.read_by([graph]), rv, dependence):
         return False
+    family = distribution_name(dependence.plain[rv].owner.op)
 
     def is_end(x: Variable) -> bool:
         return not dependence.read_by([x]) or _is_penalty(x, dependence)

@@ -14,15 +14,18 @@ from pytensor.graph.basic import Variable
 
 from pymc_ppp.core.caveats import Caveat
 from pymc_ppp.fit.observed import OBSERVED_PART
-from pymc_ppp.models.compat import CensoredRV
+from pymc_ppp.models.compat import CensoredRV, distribution_name
 from pymc_ppp.models.pymc.dependence import Dependence
 from pymc_ppp.models.pymc.graph.lowering import lowered
 from pymc_ppp.models.pymc.graph.program import evaluate, is_uncertain
-from pymc_ppp.models.pymc.potentials import holds_data
+from pymc_ppp.models.pymc.potentials import holds_data, suits_a_tail
 from pymc_ppp.models.pymc.transforms import Narrowing, narrowed_variables
 from pymc_ppp.models.refusal import Refusal
 
-CENSOR = "Give all the rows to one variable with observed=, and censored ones through pm.Censored."
+CENSOR = (
+    "Give all the rows to one variable with observed=, and censored ones through pm.Censored. "
+    "If that term only constrains a prior, write it as the prior's own distribution."
+)
 
 
 class Tilts:
@@ -71,7 +74,7 @@ class Tilts:
                 found[name] = Refusal(reason, "Leave out its transform=, and fit the model again.")
             for holder, read in holders:
                 if rv in read or dependence.above(read) & dependence.above(dependence.parents(rv)):
-                    reason = f"{holder} holds data that share its parameters (use pm.Censored)"
+                    reason = f"{holder} seems to hold data on its parameters (use pm.Censored)"
                     found[name] = Refusal(reason, CENSOR)
         return found
 
@@ -94,6 +97,23 @@ class Tilts:
             yield f"the bounded variable {rv.name}", {rv}
         for rv in filter(self._is_all_censored, self.model.observed_RVs):
             yield f"the wholly censored {rv.name}", self.dependence.parents(rv)
+        for rv in filter(self._is_trick, self.model.observed_RVs):
+            yield f"the constant variable {rv.name}", self.dependence.parents(rv)
+
+    def _is_trick(self, rv: Variable) -> bool:
+        """Whether it may add another variable's censored rows, by the ones or the zeros trick."""
+        dependence, node = self.dependence, self.dependence.plain[rv].owner
+        family, parents = distribution_name(node.op), dependence.parents(rv)
+        if family not in ("bernoulli", "binomial", "poisson") or not parents:
+            return False
+        observed = (x for x in self.model.observed_RVs if x is not rv)
+        others = (x for x in observed if distribution_name(dependence.plain[x].owner.op) != family)
+        if not any(suits_a_tail(parents, other, dependence) for other in others):
+            return False
+        [y] = lowered([self.model.rvs_to_values[rv]], {})
+        top = {"bernoulli": 1, "binomial": node.op.dist_params(node)[0], "poisson": 0}[family]
+        [is_constant] = lowered([pt.eq(y, 0).all() | pt.eq(y, top).all()], {})
+        return not is_uncertain(is_constant) and bool(evaluate(is_constant))
 
     def _is_all_censored(self, rv: Variable) -> bool:
         """Whether every value is at a bound, as when the censored rows are set apart."""

@@ -164,3 +164,13 @@ def test_the_columns_of_a_dict_are_matched_by_label(grouped):
         for rows in (columns | {"real": NEW.real}, NEW)
     )
     xr.testing.assert_allclose(found, expected)
+
+
+def test_unused_columns_that_share_a_name_change_nothing(grouped):
+    model, fit = grouped
+    twins = pd.DataFrame(np.eye(len(NEW), 2), NEW.index, ["twin", "twin"])
+    found, expected = (
+        ppp.pointwise(fit, model=model, new_data=rows).p["real"]
+        for rows in (pd.concat([NEW, twins], axis=1), NEW)
+    )
+    xr.testing.assert_allclose(found, expected)

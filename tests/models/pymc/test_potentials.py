@@ -9,6 +9,7 @@ from pymc.distributions import transforms
 
 import pymc_ppp as ppp
 from pymc_ppp.models.resolve import refusals_of
+from tests.fits import exact_fit
 from tests.models.fits import fit_of
 
 RNG = np.random.default_rng(0)
@@ -94,6 +95,11 @@ CONSTRAINTS = {
     "near a value": (exponential, lambda rate: pm.logp(pm.Normal.dist(1, 0.1), rate)),
     "a hyperprior": (normal, lambda mu, s: -2.5 * pt.log(mu + s)),
     "conjugate": (normal, lambda mu, s: pm.logp(pm.Normal.dist(0, s), mu)),
+    "one prior for two": (
+        normal,
+        lambda mu, s: pm.logp(pm.Normal.dist(LATE[:2], 3), pt.stack([mu, s])),
+    ),
+    "a scaled t": (normal, lambda mu, s: pm.logp(pm.StudentT.dist(3, mu=0, sigma=s), mu)),
     "limit": (weibull, lambda a, b: pt.switch(b * pt.gamma(1 + 1 / a) < 5, 0, -np.inf)),
     "limit by log": (exponential, lambda rate: pt.log(pt.switch(rate > 0.1, 1, 0))),
     "limits on a grid": (counts, lambda b, u: pt.switch(b * LATE < 9, 0, -np.inf)),
@@ -118,7 +124,7 @@ def model_with(likelihood, term):
 
 @pytest.mark.parametrize("case", DATA)
 def test_data_in_a_potential_leave_no_verdict(case):
-    assert "Potential term holds data" in refusals_of(model_with(*DATA[case]))["y"].reason
+    assert "Potential term seems to hold data" in refusals_of(model_with(*DATA[case]))["y"].reason
 
 
 @pytest.mark.parametrize("case", CONSTRAINTS)
@@ -194,3 +200,29 @@ def test_a_soft_constraint_gets_a_verdict():
     model = model_with(*CONSTRAINTS["ridge"])
     report = ppp.check(fit_at_one(model), model=model, random_seed=0)
     assert report.examined[0].startswith("y (30 values)")
+
+
+TRICKS = {
+    "ones": lambda hazard: pm.Bernoulli("late", pt.exp(-hazard), observed=np.ones(12)),
+    "failures": lambda hazard: pm.Bernoulli("late", 1 - pt.exp(-hazard), observed=np.zeros(12)),
+    "all of them": lambda hazard: pm.Binomial("late", 12, pt.exp(-hazard), observed=12),
+    "zeros": lambda hazard: pm.Poisson("late", hazard, observed=np.zeros(12)),
+}
+
+
+@pytest.mark.parametrize("trick", TRICKS)
+def test_censored_rows_as_a_constant_variable_leave_no_verdict(trick):
+    with pm.Model() as model:
+        alpha, beta = weibull()
+        TRICKS[trick]((2 / beta) ** alpha)
+    assert "constant variable late" in refusals_of(model)["y"].reason
+    with pytest.raises(ValueError, match=r"pm\.Censored"):
+        ppp.check(exact_fit(alpha=2, beta=1), model=model)
+
+
+def test_other_discrete_data_on_shared_parameters_are_no_trick():
+    with pm.Model() as model:
+        mu, sigma = normal()
+        pm.Bernoulli("mixed", logit_p=mu / sigma, observed=X > 0)
+        pm.Bernoulli("passed", logit_p=mu, observed=np.ones(5))
+    assert not refusals_of(model)
