@@ -4,8 +4,10 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import special
+from scipy.signal import lfilter
 
 import pymc_ppp as ppp
+from benchmarks.feedback import Panel
 from pymc_ppp.design.declared import Declared
 from pymc_ppp.design.reading import design_of
 from pymc_ppp.engine.request import responses_of
@@ -92,3 +94,38 @@ def test_items_in_a_shared_order_are_no_feedback_within_a_part_of_the_test():
             pm.Bernoulli("y", logit_p=a[pupil] + e[item] + c[part], observed=y)
         (response,) = responses_of(fit_of(model, **{k: [x] for k, x in draws.items()}), model)
         assert not design_of(response, Declared()).left_out, seed
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_many_items_that_discriminate_unevenly_are_no_adaptive_test(shared):
+    for seed in range(4):
+        rng, (pupil, place) = np.random.default_rng(seed), np.divmod(np.arange(1000 * 30), 30)
+        item = place if shared else rng.random((1000, 30)).argsort(axis=1).ravel()
+        a, e, slopes = rng.normal(size=1000), np.linspace(2, -2, 30), np.linspace(0, 2, 30)
+        y = rng.random(len(item)) < special.expit(slopes[item] * a[pupil] + e[item])
+        with pm.Model() as model:
+            logit = pm.Normal("a", shape=1000)[pupil] + pm.Normal("e", shape=30)[item]
+            pm.Bernoulli("y", logit_p=logit, observed=y)
+        (response,) = responses_of(fit_of(model, a=[a], e=[e]), model)
+        assert not design_of(response, Declared()).left_out, seed
+
+
+@pytest.mark.parametrize("memory", [0, 0.7])
+def test_a_spread_that_follows_a_slow_predictor_is_no_feedback(memory):
+    """A binary response's spread follows its own x, and so goes with the earlier ones."""
+    for seed in range(6):
+        rng, unit = np.random.default_rng(seed), np.repeat(np.arange(2000), 6)
+        effects, x = rng.normal(size=2000), lfilter([1], [1, -memory], rng.normal(size=(2000, 6)))
+        y = rng.random(12_000) < special.expit(effects[unit] + x.ravel() - 2)
+        with pm.Model() as model:
+            logit = pm.Normal("u", shape=2000)[unit] + pm.Normal("b") * x.ravel() - 2
+            pm.Bernoulli("y", logit_p=logit, observed=y)
+        (response,) = responses_of(fit_of(model, u=[effects], b=[1]), model)
+        assert not design_of(response, Declared()).lagged, seed
+
+
+def test_feedback_is_found_in_rows_that_run_backwards():
+    effects, *columns = Panel("noisy lag", 500, 6).simulate(np.random.default_rng(0))
+    unit, _, x, y = (column[::-1] for column in columns)
+    report = checked_panel(effects, unit, x, y, 0.4)
+    assert report.p_corrected > GROSS and "depends on earlier values" in str(report.unexamined)

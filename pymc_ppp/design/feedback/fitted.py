@@ -22,10 +22,13 @@ def hidden_feedback(response: Response, timelines: list[Timeline]) -> list[str]:
         return []
     law, y = response.probe(1).law, response.variable.values[None]
     below, tie, _ = law.tails(y)
-    fitted = standardised(np.broadcast_to(law.location(), y.shape)[0])
+    fitted = standardised(np.broadcast_to(law.location(), y.shape)[0])[None]
     residuals = Panel(Design(design.size, time=design.time), units, (below + tie / 2)[0])
-    leads = (Timeline(residuals, line.clock).leads(fitted[None]) for line in timelines)
-    return parts if any(own.is_one_sided.item() for own in leads) else []
+    for line in (Timeline(residuals, own.clock) for own in timelines):
+        # The size of a residual goes with its own fitted value wherever the law is discrete.
+        if line.follow(fitted, line.leads(fitted, of_size=False), of_size=False).item():
+            return parts
+    return []
 
 
 def _large_groupings(panel: Panel) -> list[str]:

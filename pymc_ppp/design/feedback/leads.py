@@ -83,9 +83,10 @@ class Timeline:
         is_shared = len(places) >= FEWEST_ON_SCHEDULE * places.max()
         return is_shared & (columns == columns[:, examples[places]]).all(axis=1)
 
-    def leads(self, columns: Array) -> Leads:
-        news, squares = self._news(self.pooled(columns)), self.noise**2
-        signals = np.array([self.noise, squares - squares.mean()])
+    def leads(self, columns: Array, *, of_size: bool = True) -> Leads:
+        """Without ``of_size``, the noise's size gives no sign."""
+        news, size = self._news(self.pooled(columns)), self.pooled(self.panel.noise_size[None])[0]
+        signals = np.array([self.noise, size * of_size])
         # Each z-score is scaled by its own terms, as in ``score``. Both need sums of products.
         signals, powers = np.array([signals, signals**2]), np.array([news, news**2])
         reach = max(min(self.positions.max(), MOST_STEPS), 1)
@@ -95,10 +96,21 @@ class Timeline:
             sums[0, gap - 1] = (signals[..., :-gap] * same_unit) @ powers[..., gap:].mT
             sums[1, gap - 1] = (signals[..., gap:] * same_unit) @ powers[..., :-gap].mT
         later, earlier = np.abs(sums[:, :, 0]) / np.sqrt(sums[:, :, 1] + TINY)
-        largest = np.array([later.max(axis=(0, 1)), earlier.max(axis=(0, 1))])
-        if self.panel.design.time is None and len(self.panel.sizes) > 1:
-            largest = np.sort(largest, axis=0)[::-1]  # a unit's rows may run backwards
-        return Leads(*later[0], *largest)
+        return Leads(later[0, 0], later[0, 1], later.max(axis=(0, 1)), earlier.max(axis=(0, 1)))
+
+    @cached_property
+    def backwards(self) -> "Timeline":
+        return Timeline(self.panel, np.where(self.clock < 0, -1, self.clock.max() - self.clock))
+
+    def follow(self, columns: Array, leads: Leads, *, of_size: bool = True) -> Array:
+        """Whether each column unmistakably follows the noise, given its ``leads``.
+
+        Where no time was given, a unit's rows may run backwards.
+        """
+        may_run_back = self.panel.design.time is None and len(self.panel.sizes) > 1
+        if may_run_back and (leads.earlier > STRONG_LEAD).any():
+            return leads.is_one_sided | self.backwards.leads(columns, of_size=of_size).is_one_sided
+        return leads.is_one_sided
 
     def determines(self, columns: Array) -> Array:
         """Whether the response all but fixes each column's next value, and not its last one.
@@ -109,8 +121,7 @@ class Timeline:
         forward = self._partial_correlations(columns)
         if not (forward > DETERMINED).any():
             return forward > DETERMINED
-        reversed_clock = np.where(self.clock < 0, -1, self.clock.max() - self.clock)
-        backward = Timeline(self.panel, reversed_clock)._partial_correlations(columns)
+        backward = self.backwards._partial_correlations(columns)
         return (forward > DETERMINED) & (1 - backward**2 > ONE_SIDED**2 * (1 - forward**2))
 
     def _partial_correlations(self, columns: Array) -> Array:

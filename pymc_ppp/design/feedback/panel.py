@@ -61,6 +61,12 @@ class Panel:
         """
         return self.span.removed(self.adjusted[None])[0]
 
+    @cached_property
+    def noise_size(self) -> Array:
+        """The noise's square, less what its own row's predictors and their units' means explain."""
+        span = Span(self.design.size, [*self.design.span_with(None).basis, *self.span.basis])
+        return span.removed(self.noise[None] ** 2)[0]
+
 
 def score(values: Array, weights: Array) -> Array:
     """The z-score of each row of weights times the values.

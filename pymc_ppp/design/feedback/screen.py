@@ -10,7 +10,7 @@ which it all but never is for a fixed design; or else where they centre units of
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import combinations, compress
+from itertools import combinations, compress, product
 
 import numpy as np
 from scipy import special
@@ -151,6 +151,9 @@ class _Screen:
     def look_for_feedback(
         self, panel: Panel, timelines: list[Timeline], owner: str, *, is_own: bool
     ) -> None:
+        for timeline, (name, (codes, _)) in product(timelines, self.design.groupings.items()):
+            if timeline.are_schedules(codes[None]).item():
+                self.schedules.add(name)
         names = [name for name in self.columns if self.derived.get(name) != owner]
         weak = -special.ndtri(WEAK_LEAD / 2 / max(len(timelines), 1)) if is_own else WEAK
         count = max(COLUMN_VALUES // self.design.size, 1)
@@ -170,7 +173,7 @@ class _Screen:
     ) -> None:
         leads = line.leads(table)
         self.schedules.update(compress(names, line.are_schedules(table)))
-        for name in compress(names, leads.is_one_sided | line.determines(table)):
+        for name in compress(names, line.follow(table, leads) | line.determines(table)):
             self.feedback.setdefault(name, owner)
         if len(line.panel.sizes) < FEWEST_UNITS:
             return
@@ -216,7 +219,8 @@ class _Screen:
         design, signs = self.design, {**self.feedback, **self.lags}
         following = {name: owner for name, owner in signs.items() if name not in self.schedules}
         if design.modelled.isdisjoint(following) and not design.lagged:
-            following |= dict.fromkeys(self.hidden, response)  # nothing else can be the cause
+            hidden = [name for name in self.hidden if name not in self.schedules]
+            following |= dict.fromkeys(hidden, response)  # nothing else can be the cause
         reasons = {x: f"as {x} depends on earlier values of {y}" for x, y in following.items()}
         left_out = {name: reasons[name] for name in following if name in design.groupings}
         left_out |= {x: f"which is a lag of {y}" for x, y in following.items() if x in self.lags}
