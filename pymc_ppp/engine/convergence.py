@@ -22,11 +22,12 @@ FEWEST_DRAWS = 16  # in a chain; with fewer, R-hat is mostly noise
 CONTRASTS = 15  # of the fitted values; enough that a few wild values cannot sway their quartile
 
 # A large fit is first judged on thinned chains: as many draws as hold FIRST_LOOK_VALUES values,
-# and at least FIRST_LOOK_DRAWS. With that many, chains whose R-hat is 1.05 come out below SETTLED
-# less than once in 1,000 times. Above SETTLED, the look is repeated with MORE_DRAWS times as many.
-FIRST_LOOK_VALUES = 2**22
-FIRST_LOOK_DRAWS = 400
+# within these bounds. With that many, chains whose R-hat is 1.05 come out as settled less than once
+# in 100 times. If they are not settled, the look is repeated with MORE_DRAWS times as many.
+FIRST_LOOK_VALUES = 2**20
+FIRST_LOOK_DRAWS, MOST_FIRST_DRAWS = 400, 4000
 SETTLED = 1.005
+LARGE_LAW = 10_500  # numbers; a mean and a covariance of 100 × 100 are just below it
 MORE_DRAWS = 3
 DRAWS_AN_EFFECTIVE_ONE = 10  # single values are allowed the noise of chains that mix so slowly
 STRAY = 1e-3  # the chance that the worst of them goes beyond that noise
@@ -113,7 +114,7 @@ def _is_large_law(response: Response) -> bool:
     """Whether a few parameters give a covariance too large to factorise hundreds of times."""
     likelihood, inputs = response.likelihood, response.plan({})[2]
     assert likelihood is not None
-    is_large = likelihood.width * FIRST_LOOK_DRAWS > FIRST_LOOK_VALUES
+    is_large = likelihood.width > LARGE_LAW
     are_few = sum(stored.width for stored in inputs.values()) <= MOST_ENTRIES
     return likelihood.event_ndim > 0 and is_large and are_few
 
@@ -144,7 +145,8 @@ def _of_summaries(response: Response) -> list[_RHat]:
     while True:
         some = draws.thinned(count)
         found = _look(response, some)
-        agree = all(each.value <= SETTLED for each in found)
+        settled = max(SETTLED, 1 + 4 / some.count)  # chance alone often gives so few draws as much
+        agree = all(each.value <= settled for each in found)
         if agree or any(each.is_unreliable for each in found) or some.length == draws.length:
             return found
         count *= MORE_DRAWS
@@ -154,7 +156,8 @@ def _first_look(response: Response) -> int:
     """How many draws it takes."""
     likelihood = response.likelihood
     cost = max(response.variable.data.size, likelihood.width if likelihood else 0)
-    return max(FIRST_LOOK_VALUES // cost, FIRST_LOOK_DRAWS, FEWEST_DRAWS * response.draws.chains)
+    affordable = min(FIRST_LOOK_VALUES // cost, MOST_FIRST_DRAWS)
+    return max(affordable, FIRST_LOOK_DRAWS, FEWEST_DRAWS * response.draws.chains)
 
 
 def _look(response: Response, draws: Draws) -> list[_RHat]:
