@@ -1,4 +1,6 @@
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pymc_ppp as ppp
@@ -63,3 +65,11 @@ def test_the_mathematics_needs_no_labelled_arrays_and_no_pymc():
 
 def test_the_public_names():
     assert sorted(ppp.__all__) == sorted(PUBLIC.split())
+
+
+def test_importing_loads_no_slow_library():
+    code = "import sys, pymc_ppp; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert {"scipy.stats", "pymc", "matplotlib"}.isdisjoint(loaded.stdout.split())

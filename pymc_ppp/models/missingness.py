@@ -7,7 +7,7 @@ so their residuals would show patterns against it even under a right model.
 from dataclasses import replace
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from pymc_ppp.core.tails import Array
 from pymc_ppp.models.protocol import Likelihood
@@ -31,8 +31,8 @@ def without_selected_predictors(likelihood: Likelihood, y: Array) -> Likelihood:
 def _depend_on(gaps: Array, y: Array) -> bool:
     """Whether the responses at the gaps lie higher or lower than the rest, or further out."""
     known = ~np.isnan(y)
-    gaps, ranks = np.broadcast_to(gaps, y.shape)[known], stats.rankdata(y[known])
+    gaps, ranks = np.broadcast_to(gaps, y.shape)[known], scipy.stats.rankdata(y[known])
     if gaps.all() or not gaps.any():
         return False
     scores = (score for score in (ranks, abs(ranks - ranks.mean())) if np.ptp(score))
-    return any(stats.mannwhitneyu(x[gaps], x[~gaps]).pvalue < LEVEL for x in scores)
+    return any(scipy.stats.mannwhitneyu(x[gaps], x[~gaps]).pvalue < LEVEL for x in scores)

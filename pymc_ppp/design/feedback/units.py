@@ -1,7 +1,8 @@
 """Signs of feedback and dropout in the units' means and sizes, which need no order of the rows."""
 
 import numpy as np
-from scipy import special, stats
+import pandas as pd
+from scipy import special
 
 from pymc_ppp.core.tails import TINY, Array
 from pymc_ppp.design.feedback.panel import Panel, correlation_scores, score
@@ -51,8 +52,12 @@ def size_scores(panel: Panel, columns: Array) -> Array:
 
 def dropout_score(panel: Panel) -> float:
     """How far the units' sizes go with their responses, or with how widely those vary."""
-    (residuals,) = panel.design.span_with(None).removed(stats.rankdata(panel.y)[None])
+    (residuals,) = panel.design.span_with(None).removed(_ranks(panel.y)[None])
     means = panel.means(np.array([residuals, residuals**2]))
-    sizes = stats.rankdata(panel.sizes)
+    sizes = _ranks(panel.sizes)
     centred = means - means.mean(axis=1, keepdims=True)
     return float(np.abs(score(sizes - sizes.mean(), centred)).max())
+
+
+def _ranks(values: Array) -> Array:
+    return pd.Series(values).rank().to_numpy()  # scipy.stats takes half a second to import
