@@ -1,5 +1,7 @@
 """Real Bambi fits, against SciPy on a linear predictor worked by hand."""
 
+import inspect
+
 import bambi as bmb
 import numpy as np
 import pandas as pd
@@ -37,8 +39,14 @@ DATA = pd.DataFrame(
 x, GROUP = DATA.x.values, np.repeat(range(4), 6)
 
 
+def skip_unless_bambi_builds(formula):
+    if "hsgp" in formula and "drop_first" not in inspect.signature(pm.gp.HSGP).parameters:
+        pytest.skip("Bambi cannot build an HSGP on this PyMC.")
+
+
 def fitted(formula, family, data=DATA, alias=None, **options):
     """A few steps of PyMC's own sampler, in Python so that nothing is compiled."""
+    skip_unless_bambi_builds(formula)
     model = bmb.Model(
         formula, data, family=family, link="log" if family == "gamma" else None, dropna=True
     )

@@ -9,7 +9,7 @@ import pytest
 import pymc_ppp as ppp
 from pymc_ppp.models.compat import bambi_components
 from pymc_ppp.models.formula import terms_of
-from tests.models.test_bambi import DATA, N, fitted
+from tests.models.test_bambi import DATA, N, fitted, skip_unless_bambi_builds
 
 SMOOTH = "hsgp(x, m=4, c=1.5)"
 
@@ -26,6 +26,7 @@ SMOOTH = "hsgp(x, m=4, c=1.5)"
     ],
 )
 def test_each_term_is_read_or_named(terms, predictors, groupings, unread):
+    skip_unless_bambi_builds(terms)
     model = bmb.Model(f"real ~ {terms}", DATA)
     model.build()
     found = terms_of(bambi_components(model), model.data)

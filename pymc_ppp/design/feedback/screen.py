@@ -131,7 +131,8 @@ class _Screen:
         self.hidden: list[str] = []  # parts with no column, some of which follow the response
         self.schedules: set[str] = set()  # these are fixed, whatever other signs they give
         self.dropout: set[str] = set()
-        self.counts_down = self.fragile = False
+        self.fragile: set[str] = set()  # the columns with a slight sign in short units
+        self.counts_down = False
 
         self.columns = {} if design.time is None else {TIME: design.time.column}
         """All that might follow a response: time, a factor such as the last state, covariates."""
@@ -177,14 +178,17 @@ class _Screen:
             self.feedback.setdefault(name, owner)
         if len(line.panel.sizes) < FEWEST_UNITS:
             return
-        is_short = line.panel.sizes.mean() <= SHORT_UNIT
+        is_centred = line.panel.name in self.design.modelled  # as only a model's groups are
+        is_short = is_centred and line.panel.sizes.mean() <= SHORT_UNIT
         if self.design.time is not None and not is_short:
             return
         of_size = leads.next_size * (leads.next_size > WEAK)
         signs = np.max([leads.next, of_size, line.rise_scores(table)], axis=0)
+        slight = WEAK if self.design.time is None else SLIGHT  # several orders may be tried
         for name, column, sign in zip(names, table, signs, strict=True):
             if sign > weak and not line.is_set_by(column):
-                self.fragile |= is_short and sign > SLIGHT
+                if is_short and sign > slight:
+                    self.fragile.add(name)
                 key = self._key(line.panel, name)
                 if sign > self.strongest.get(key, 0):
                     self.clocks[key], self.strongest[key] = line.clock, sign
@@ -234,10 +238,11 @@ class _Screen:
             clocks = {(None, name): design.time.codes for name in design.covariates}
         modelled = tuple(x for x in following if x in design.modelled or x in self.hidden)
         is_fed = not design.modelled.isdisjoint(self.derived)
+        is_fragile = bool(self.fragile.difference(left_out))
         return replace(
             design.without(left_out),
             lagged=design.lagged or bool(modelled),
             feedback=frozenset(following) - set(left_out),
             dropout=frozenset(self.dropout) - set(left_out),
-            screening=Screening(reasons, self.doubts, clocks, modelled, is_fed, self.fragile),
+            screening=Screening(reasons, self.doubts, clocks, modelled, is_fed, is_fragile),
         )

@@ -1,10 +1,7 @@
 """New rows through Bambi models, against Bambi's own predictions."""
 
-import inspect
-
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytest
 import xarray as xr
 from scipy import stats
@@ -55,8 +52,6 @@ CASES = {
 
 @pytest.mark.parametrize("formula", CASES)
 def test_the_law_is_that_of_bambi_s_predictions(formula):
-    if "hsgp" in formula and "drop_first" not in inspect.signature(pm.gp.HSGP).parameters:
-        pytest.skip("Bambi cannot build an HSGP on this PyMC.")
     family, exact = CASES[formula]
     model, fit = fitted(formula, family)[:2]
     inner = model.backend.model
