@@ -48,7 +48,7 @@ def timelines_of(panel: Panel, candidates: list[Array]) -> list[Timeline]:
 
 def _clocks(panel: Panel, candidates: list[Array]) -> Iterator[Timeline]:
     """No unit has two rows at one time. Numbers must take few values, as visits' numbers do."""
-    most, seen = min(2 * panel.sizes.max(), panel.design.size // 2), set()
+    most, seen = min(2 * int(panel.sizes.max()), panel.design.size // 2), set()
     for column in candidates:
         if column.dtype.kind == "M" or len(np.unique(column[:GLANCE])) <= most:
             values, codes = np.unique(column, return_inverse=True)

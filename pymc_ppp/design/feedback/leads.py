@@ -89,7 +89,7 @@ class Timeline:
         signals = np.array([self.noise, size * of_size])
         # Each z-score is scaled by its own terms, as in ``score``. Both need sums of products.
         signals, powers = np.array([signals, signals**2]), np.array([news, news**2])
-        reach = max(min(self.positions.max(), MOST_STEPS), 1)
+        reach = max(min(int(self.positions.max()), MOST_STEPS), 1)
         sums = np.zeros((2, reach, 2, 2, len(columns)))  # by side, gap, power, signal and column
         for gap in range(1, reach + 1):
             same_unit = self.positions[gap:] >= gap

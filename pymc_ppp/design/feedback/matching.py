@@ -48,7 +48,7 @@ def _codings(x: Array, y: Array) -> Iterator[Array]:
             yield np.array([codes, ranks]).clip(max=MOST_LEVELS)
         if is_coarse and codes.max() > ranks.max():  # the units' first values may be of any kind
             yield np.array([_common_ranks(codes), _common_ranks(ranks)])
-        if codes.max() < min(ranks.max(), MOST_LEVELS):  # x may be the last response's class
+        if codes.max() < min(int(ranks.max()), MOST_LEVELS):  # x may be the last response's class
             shares = np.cumsum(np.bincount(codes))[:-1] / len(x)
             for nudge in NUDGES if len(shares) == 1 else (0,):
                 cuts = np.quantile(ranks, (shares + nudge).clip(0, 1), method="lower")
