@@ -27,6 +27,7 @@ def design_of(response: Response, declared: Declared, *, as_series: bool = False
     design = with_declared(_of_model(response), declared, response)
     if response.likelihood is None:
         return screened_for_replicates(without_leaks(design, response), response)
+    # An offset may be a lag, so it is screened as a predictor, and then set aside again.
     offsets = {
         name: response.flattened(column).astype(float)
         for name, column in response.likelihood.offsets.items()

@@ -29,7 +29,7 @@ FIRST_LOOK_DRAWS, MOST_FIRST_DRAWS = 400, 4000
 SETTLED = 1.005
 LARGE_LAW = 10_500  # numbers; a mean and a covariance of 100 × 100 are just below it
 MORE_DRAWS = 3
-DRAWS_AN_EFFECTIVE_ONE = 10  # single values are allowed the noise of chains that mix so slowly
+AUTOCORRELATION_TIME = 10  # draws; a single value's R-hat may be as noisy as this makes it
 STRAY = 1e-3  # the chance that the worst of them goes beyond that noise
 MOST_ENTRIES = 100  # to judge one by one; among more, some would seem doubtful by chance
 
@@ -145,7 +145,8 @@ def _of_summaries(response: Response) -> list[_RHat]:
     while True:
         some = draws.thinned(count)
         found = _look(response, some)
-        settled = max(SETTLED, 1 + 4 / some.count)  # chance alone often gives so few draws as much
+        # Among few draws, chance alone often takes R-hat past SETTLED. For 400, this is 1.01.
+        settled = max(SETTLED, 1 + 4 / some.count)
         agree = all(each.value <= settled for each in found)
         if agree or any(each.is_unreliable for each in found) or some.length == draws.length:
             return found
@@ -176,7 +177,7 @@ def _look(response: Response, draws: Draws) -> list[_RHat]:
     series = (summary.reshape(draws.chains, draws.length, -1) for summary in summaries)
     r_hats = [_RHat.of(_by_chain(each, chains)) for each in series]
     if found.separation.chains and not any(each.is_unreliable for each in r_hats):
-        share = min(draws.available / draws.length / DRAWS_AN_EFFECTIVE_ONE, 1)
+        share = min(draws.available / draws.length / AUTOCORRELATION_TIME, 1)
         r_hats.append(_RHat.of_worst(found.separation, share * np.sum(parts == 0)))
     return r_hats
 

@@ -107,7 +107,7 @@ class Likelihood(Traits):
     unread: Mapping[str, str] = field(default_factory=dict)
     """Data that feed the parameters and give no predictor or grouping, each with the reason."""
     offsets: Mapping[str, Array] = field(default_factory=dict)
-    """The columns of those of them that are offsets. They may be lags, so are screened."""
+    """The values of each offset in ``unread``. An offset may be a lag, so it is screened."""
     groupings: Mapping[str, Grouping] = field(default_factory=dict)
     """The groups that have parameters of their own, by the name that a user would give them."""
     structure: Callable[[], Structure] = Structure

@@ -31,6 +31,8 @@ class Leads(NamedTuple):
     """The largest against any later value, of the noise or of its size."""
     earlier: Array
     """The same against earlier values."""
+    news: Array
+    """Not z-scores, but the (columns, steps) values that each column's own past leaves."""
 
     @property
     def is_one_sided(self) -> Array:
@@ -96,7 +98,8 @@ class Timeline:
             sums[0, gap - 1] = (signals[..., :-gap] * same_unit) @ powers[..., gap:].mT
             sums[1, gap - 1] = (signals[..., gap:] * same_unit) @ powers[..., :-gap].mT
         later, earlier = np.abs(sums[:, :, 0]) / np.sqrt(sums[:, :, 1] + TINY)
-        return Leads(later[0, 0], later[0, 1], later.max(axis=(0, 1)), earlier.max(axis=(0, 1)))
+        largest = later.max(axis=(0, 1)), earlier.max(axis=(0, 1))
+        return Leads(later[0, 0], later[0, 1], *largest, news)
 
     @cached_property
     def backwards(self) -> "Timeline":
@@ -112,27 +115,28 @@ class Timeline:
             return leads.is_one_sided | self.backwards.leads(columns, of_size=of_size).is_one_sided
         return leads.is_one_sided
 
-    def determines(self, columns: Array) -> Array:
+    def determines(self, columns: Array, leads: Leads) -> Array:
         """Whether the response all but fixes each column's next value, and not its last one.
 
         With two rows a unit, a staircase's step is all that varies within it, so only this shows
         it. Effects that follow a fixed column go with the values on both sides alike.
         """
-        forward = self._partial_correlations(columns)
+        forward = self._partial_correlations(leads.news)
         if not (forward > DETERMINED).any():
             return forward > DETERMINED
-        backward = self.backwards._partial_correlations(columns)
+        reverse = self.backwards
+        backward = reverse._partial_correlations(reverse._news(reverse.pooled(columns)))
         return (forward > DETERMINED) & (1 - backward**2 > ONE_SIDED**2 * (1 - forward**2))
 
-    def _partial_correlations(self, columns: Array) -> Array:
+    def _partial_correlations(self, news: Array) -> Array:
         """Of the response and the next news, given the model's predictors in the same step."""
         led = np.flatnonzero(self.positions[1:] > 0)
         known = self.pooled(self.panel.design.span_with(None).basis)[:, led]
         if len(led) < len(known) + FEWEST_PAIRS:
-            return np.zeros(len(columns))
+            return np.zeros(len(news))
         span = Span(len(led), known)
         (y,) = span.removed(self.pooled(self.panel.y[None])[:, led])
-        news = span.removed(self._news(self.pooled(columns))[:, led + 1])
+        news = span.removed(news[:, led + 1])
         return np.abs(news @ y) / np.sqrt(np.vecdot(news, news) * (y @ y) + TINY)
 
     def start_score(self) -> float:
@@ -177,6 +181,7 @@ class Timeline:
         columns, last, before = map(self._less_waves, (columns, last, before))
         past = np.stack([np.ones_like(last), last, before], axis=1) * follows
         slopes = np.linalg.pinv(past @ past.mT, hermitian=True) @ (past @ columns[..., None])
+        # Scores are scaled by their own terms, so rounding errors alone could make one large.
         news = (columns - (slopes.mT @ past)[:, 0]).round(9) * follows
         is_new = np.vecdot(news, news) > PREDICTABLE * np.vecdot(columns, columns)
         return news * is_new[:, None]

@@ -5,7 +5,8 @@ happens only if the last went well are not: they are fixed only given the past.
 
 There are two grades of sign. A level's check against the groups' means of a column is the first to
 fail, so a weak sign changes only that check. The others fail only once the sign is unmistakable,
-which it all but never is for a fixed design; or else where they centre units of very few rows.
+which it all but never is for a fixed design. The exception is units of very few rows:
+there, a weak sign also stops the checks from centring the residuals within the units.
 """
 
 from collections.abc import Iterator, Mapping
@@ -174,7 +175,7 @@ class _Screen:
     ) -> None:
         leads = line.leads(table)
         self.schedules.update(compress(names, line.are_schedules(table)))
-        for name in compress(names, line.follow(table, leads) | line.determines(table)):
+        for name in compress(names, line.follow(table, leads) | line.determines(table, leads)):
             self.feedback.setdefault(name, owner)
         if len(line.panel.sizes) < FEWEST_UNITS:
             return
